@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad, silu
 
 from rayrec.models import kan_cpu
-from rayrec.models.kan_grid import BASE, CUBICS, DEGREE, EDGE, FIRST_KNOT, PER_UNIT, SCALE, SPANS, SPLINES, WINDOW
+from rayrec.models.kan_grid import BASE, CUBICS, DEGREE, EDGE, FIRST_KNOT, PER_UNIT, SCALE, SILU, SPANS, SPLINES, WINDOW
 from rayrec.models.kan_kernels import ROWS
 from rayrec.models.kan_lanes import LANES
 
@@ -20,6 +20,7 @@ class KANLayer(nn.Module):
     """
 
     cubics: Tensor
+    silu_spline: Tensor
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -27,6 +28,7 @@ class KANLayer(nn.Module):
         bounds[:SPLINES] = 0.02
         self.edges = nn.Parameter(torch.empty(inputs, EDGE, outputs).uniform_(-1, 1) * bounds)
         self.register_buffer("cubics", torch.tensor(CUBICS), persistent=False)
+        self.register_buffer("silu_spline", torch.tensor(SILU), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         inputs, _, outputs = self.edges.shape
@@ -43,7 +45,8 @@ class KANLayer(nn.Module):
         padded = x.new_zeros(*x.shape, SPANS + WINDOW).scatter(2, span.long() + steps, window)
         splines = padded[..., DEGREE : DEGREE + SPLINES]
         scaled = self.edges[:, :SPLINES] * self.edges[:, SCALE, None]
-        return silu(x) @ self.edges[:, BASE] + splines.flatten(1) @ scaled.flatten(0, 1)
+        base = torch.where(x.abs() < -FIRST_KNOT, padded[..., :-1] @ self.silu_spline.to(x.dtype), silu(x))
+        return base @ self.edges[:, BASE] + splines.flatten(1) @ scaled.flatten(0, 1)
 
 
 def suits_kernels(x: Tensor, inputs: int, parameter: Tensor) -> bool:

@@ -10,7 +10,7 @@ from scipy.interpolate import BSpline
 from scipy.special import expit
 
 from rayrec.models.kan import KANLayer
-from rayrec.models.kan_grid import BASE, SCALE, SPLINES
+from rayrec.models.kan_grid import BASE, SCALE, SILU, SPLINES
 from rayrec.models.kan_inference import predictor
 from rayrec.models.kan_network import ResidualNetwork
 
@@ -21,6 +21,15 @@ def scipy_basis(x, derivative=0):
     """(8, *x.shape): each cubic B-spline on its own five knots, and zero beyond them."""
     splines = [BSpline.basis_element(KNOTS[k : k + 5], extrapolate=False) for k in range(8)]
     return np.nan_to_num([spline(x, nu=derivative) for spline in splines])
+
+
+def true_silu(x, derivative=0):
+    return expit(x) * (1 + x * expit(-x)) if derivative else x * expit(x)
+
+
+def layer_silu(x, derivative=0):
+    spline = BSpline(np.linspace(-3.4, 3.4, 18), SILU, 3)
+    return np.where(abs(x) < 2.2, spline(x, nu=derivative), true_silu(x, derivative))
 
 
 def arrays(module):
@@ -63,8 +72,7 @@ def test_values_and_gradients_match_scipy_inside_on_and_outside_the_knots(
 
     at, edges = x.detach().double().numpy(), layer.edges.detach().double().numpy()
     spline, base, scale = edges[:, :SPLINES], edges[:, BASE], edges[:, SCALE]
-    values, slopes, silu = scipy_basis(at), scipy_basis(at, 1), at * expit(at)
-    silu_slope = expit(at) * (1 + at * expit(-at))
+    values, slopes, silu, silu_slope = scipy_basis(at), scipy_basis(at, 1), layer_silu(at), layer_silu(at, 1)
     for got, expected in [
         (y, silu @ base + np.einsum("kni,iko,io->no", values, spline, scale)),
         (x.grad, silu_slope * (upstream @ base.T) + np.einsum("kni,iko,io,no->ni", slopes, spline, scale, upstream)),
@@ -73,6 +81,14 @@ def test_values_and_gradients_match_scipy_inside_on_and_outside_the_knots(
         (layer.edges.grad[:, :SPLINES], np.einsum("kni,io,no->iko", values, scale, upstream)),
     ]:
         assert_close(got, expected, tolerance)
+
+
+@pytest.mark.parametrize("path", ["forward", "dense"])
+def test_an_edge_without_splines_is_the_silu_to_2e_5(path):
+    layer, x = KANLayer(1, 1).requires_grad_(False), torch.linspace(-6, 6, 5001)[:, None]
+    layer.edges[:] = 0
+    layer.edges[:, BASE] = 1
+    np.testing.assert_allclose(getattr(layer, path)(x), true_silu(x.double().numpy()), rtol=0, atol=2e-5)
 
 
 def test_the_network_has_the_parameters_of_table_2():
