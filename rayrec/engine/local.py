@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,7 @@ QUIET = {
 }
 """Holds on a cluster too."""
 
+_TRIMMED_DATA = "rayrec.engine.trimmed_data"
 _LONGEST_TEMPORARY_FOLDER = 20  # Ray's sockets lie far below it, and a socket's path has at most 107 bytes.
 
 
@@ -52,7 +54,7 @@ def private_environment(folder: str) -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "RAY_idle_worker_killing_time_threshold_ms": "120000",  # A new worker costs seconds of imports.
-        "RAY_preload_python_modules": "ray.data",  # While the driver does the same.
+        "RAY_preload_python_modules": _TRIMMED_DATA,
         "RAY_enable_metrics_collection": "0",
         "RAY_AUTH_MODE": "token",  # Loopback is open to every user of the machine.
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -62,11 +64,10 @@ def private_environment(folder: str) -> dict[str, str]:
 def start_private_ray() -> None:
     """Under `private_environment`."""
     import ray
-    from ray._private.node import Node
 
-    # `ray.init` cannot leave out these three processes, which serve nobody here and slow the start.
-    for unused in ("start_api_server", "start_monitor", "start_log_monitor"):
-        setattr(Node, unused, lambda *args, **kwargs: None)
+    from rayrec.engine.trimmed_node import trim_node
+
+    trim_node(meanwhile=lambda: import_module(_TRIMMED_DATA))
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     ray.init(
         address="local",
