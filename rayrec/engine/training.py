@@ -20,6 +20,7 @@ from rayrec.core.errors import DataError, RayrecError
 from rayrec.core.method import Fitted
 from rayrec.engine.pipeline import configure, dataset_of
 from rayrec.engine.rendezvous import FileRendezvous
+from rayrec.engine.trimmed_train import TrimmedTrainer
 from rayrec.io.periodic import repeating
 from rayrec.io.publish import read_json, write_json
 from rayrec.io.storage import filesystem, is_local, remove
@@ -57,7 +58,7 @@ def _fit(request: TrainingRequest, private: bool) -> ray.train.Result:
     cpus = min(1.0, int(100 * ray.cluster_resources().get("CPU", 1) / 2 / options.workers) / 100)
     rows = dataset_of(readers, num_cpus=READER_CPUS)
     fs, path = filesystem(request.folder)
-    trainer = DataParallelTrainer(
+    trainer = (TrimmedTrainer if private else DataParallelTrainer)(
         partial(_worker, request),
         backend_config=FileRendezvous(options.gpus) if private else _torch_backend(),
         scaling_config=ray.train.ScalingConfig(
@@ -96,6 +97,8 @@ def _device(gpus: int) -> str:
 
 
 def _worker(request: TrainingRequest) -> None:
+    import torch  # noqa: F401  (It takes seconds, in which Ray starts the actor that hands out the data.)
+
     context = ray.train.get_context()
     rank, workers = context.get_world_rank(), context.get_world_size()
     shard = ray.train.get_dataset_shard("train")

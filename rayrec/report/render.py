@@ -144,7 +144,7 @@ def _draw(plot: Plot, simulated: bool) -> tuple[bytes, bytes]:
         plot.draw(figure)
         _spell_out_log_ticks(figure)
         if simulated:
-            figure.text(0.998, 0.004, "Simulated data", ha="right", va="bottom", size=7, color="0.4", style="italic")
+            figure.text(0.998, 0.004, "Simulated data", ha="right", va="bottom", size=7, color="0.4")
         pdf, png = io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png")
         figure.set_layout_engine("none")  # The layout is settled, and costs as much as the drawing.
