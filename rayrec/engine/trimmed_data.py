@@ -20,7 +20,7 @@ class _FixedCluster:
     try_trigger_scaling = on_executor_shutdown = _nothing
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._resources = ExecutionResources.from_resource_dict(ray.cluster_resources())
+        self._resources: ExecutionResources = ExecutionResources.from_resource_dict(ray.cluster_resources())
 
     def get_total_resources(self) -> ExecutionResources:
         return self._resources

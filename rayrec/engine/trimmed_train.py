@@ -11,7 +11,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 class TrimmedTrainer(DataParallelTrainer):
     def fit(self) -> Result:
         # The controller would start this actor only when it is up itself, and each takes seconds.
-        get_or_create_autoscaling_coordinator()  # type: ignore[no-untyped-call]
+        get_or_create_autoscaling_coordinator()
         return super().fit()
 
     def _create_default_callbacks(self) -> list[Any]:

@@ -1,11 +1,10 @@
 """A small ReLU network on a CPU. A tile of events goes through every layer while it is in the first-level cache."""
 
 import numba
-import numpy as np
 from numpy import uintp
 
 from rayrec.core.arrays import Array
-from rayrec.models.kan_lanes import LANES, STRIDE, add_product, load, store, zero, zeroed_rows
+from rayrec.models.kan_lanes import LANES, STRIDE, add_product, filled, load, relu, store, zeroed_rows
 
 
 @numba.njit(cache=True, nogil=True)
@@ -13,9 +12,7 @@ def forward(weights: Array, widths: Array, inputs: Array, outputs: Array) -> Non
     """`weights[layer, output]` holds a weight per input, then the bias. Arrays of events have one per column."""
     # Unsigned indices spare numba its test for negative ones, and indexing spares it the upkeep of views.
     most = widths.max()
-    rows = zeroed_rows(2 * most + 1).reshape(-1)
-    ones = 2 * most * STRIDE
-    rows[ones:] = 1
+    rows = zeroed_rows(2 * most).reshape(-1)
     for start in range(0, inputs.shape[1], LANES):
         count = min(LANES, inputs.shape[1] - start)
         below, above = 0, most * STRIDE
@@ -25,16 +22,11 @@ def forward(weights: Array, widths: Array, inputs: Array, outputs: Array) -> Non
         for layer in range(len(weights)):
             sources = widths[layer]
             for row in range(widths[layer + 1]):
-                total = add_product(zero(), weights[layer, row, sources], load(rows, (ones,)))
+                total = filled(weights[uintp(layer), uintp(row), uintp(sources)])
                 for source in range(sources):
                     weight = weights[uintp(layer), uintp(row), uintp(source)]
                     total = add_product(total, weight, load(rows, (below + source * STRIDE,)))
-                store(rows, (above + row * STRIDE,), total)
-            if layer < len(weights) - 1:
-                for place in range(widths[layer + 1] * STRIDE):
-                    value = rows[uintp(above + place)]
-                    # As `max`, this compiles to a masked store, which takes nearly as long as the products.
-                    rows[uintp(above + place)] = (value + abs(value)) * np.float32(0.5)
+                store(rows, (above + row * STRIDE,), relu(total) if layer < len(weights) - 1 else total)
             below, above = above, below
         for row in range(widths[-1]):
             for event in range(count):

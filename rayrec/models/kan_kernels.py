@@ -29,6 +29,7 @@ from rayrec.models.kan_grid import (
     WINDOW,
 )
 from rayrec.models.kan_lanes import LANES, LINE, add_product, dot, load, prefetch, store, zero, zeroed_rows
+from rayrec.models.vector_math import exp, kernel
 
 ROWS = 512
 """Callers pass at most so many events at once, to stay in the second-level cache."""
@@ -43,23 +44,8 @@ _VALUES = CUBICS.astype(float32)
 _SLOPES = np.roll(CUBICS * np.arange(WINDOW) * PER_UNIT, -1, axis=1).astype(float32)
 _LINES_PER_FETCH = 5
 _FETCHES = math.ceil(BLOCK * EDGE * LANES / LINE / _LINES_PER_FETCH)
-_EXP2 = tuple(float32(math.log(2) ** n / math.factorial(n)) for n in range(6, -1, -1))
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 inlined = numba.njit(inline="always")
-
-
-@kernel
-def _sigmoid(x: float32) -> float32:
-    """Good to 2e-7. Numba calls math.exp one value at a time, which would cost a fifth of the layer's time."""
-    power = -abs(x) * float32(1 / math.log(2))
-    power = power if power > -64 else float32(-64)
-    whole = np.rint(power)
-    small = float32(0)
-    for coefficient in _EXP2:
-        small = small * (power - whole) + coefficient
-    small *= np.int32((np.int32(whole) + 127) << 23).view(float32)
-    return (float32(1) if x > 0 else small) / (float32(1) + small)
 
 
 @inlined
@@ -86,7 +72,7 @@ def _basis(x: Array, first: int, spans: Array, values: Array, slopes: Array | No
         place = place if (place >= 0) & (place < SPANS) else float32(SPANS)  # NaN too must stay inside the table.
         spans[j], fractions[j] = np.int32(place), place - np.floor(place)
     for j in range(len(spans)):
-        gates[j] = _sigmoid(points[j])
+        gates[j] = float32(1) / (float32(1) + exp(-points[j])) if points[j] > -40 else float32(0)
         points[j] *= gates[j]
     _fill_window(values, _VALUES, spans, fractions, points)
     if slopes is not None:

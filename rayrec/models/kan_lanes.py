@@ -60,6 +60,11 @@ def _shuffled(builder: Any, vector: Any, indices: Any) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(indices))(list(indices)))
 
 
+def _repeated(builder: Any, value: Any) -> list[Any]:
+    alone = builder.insert_element(_VECTORS[0](None), value, ir.IntType(32)(0))
+    return [_shuffled(builder, alone, [0] * width) for width in PIECES]
+
+
 @register_jitable
 def zeroed_rows(count: int) -> Array:
     """Room for `count` lots of lanes, each starting on a cache line."""
@@ -71,6 +76,26 @@ def zeroed_rows(count: int) -> Array:
 @intrinsic
 def zero(_: Any) -> Any:
     return _LANES(), lambda context, *_: context.get_constant_null(_LANES)
+
+
+@intrinsic
+def filled(_: Any, value: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.make_anonymous_struct(builder, _repeated(builder, arguments[0]))
+
+    return _LANES(types.float32), code
+
+
+@intrinsic
+def relu(_: Any, lanes: Any) -> Any:
+    """NaN stays NaN."""
+
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(_pieces(builder, arguments[0]), (vector(None) for vector in _VECTORS), strict=True)
+        kept = [builder.select(builder.fcmp_ordered("<", piece, zeros), zeros, piece) for piece, zeros in pairs]
+        return cgutils.make_anonymous_struct(builder, kept)
+
+    return _LANES(lanes), code
 
 
 @intrinsic
@@ -114,11 +139,7 @@ def add_product(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
     """total + factor * lanes, where the factor is a float32 or lanes too."""
 
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if factor == _LANES:
-            factors = _pieces(builder, arguments[1])
-        else:
-            alone = builder.insert_element(_VECTORS[0](None), arguments[1], ir.IntType(32)(0))
-            factors = [_shuffled(builder, alone, [0] * width) for width in PIECES]
+        factors = (_pieces if factor == _LANES else _repeated)(builder, arguments[1])
         terms = zip(_pieces(builder, arguments[0]), factors, _pieces(builder, arguments[2]), strict=True)
         sums = [builder.fadd(a, builder.fmul(b, c, flags=_FUSED), flags=_FUSED) for a, b, c in terms]
         return cgutils.make_anonymous_struct(builder, sums)

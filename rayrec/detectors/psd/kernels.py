@@ -1,18 +1,16 @@
 """The loops that every event passes through. Arrays are C-contiguous float32, with an event per column."""
 
-import numba
 import numpy as np
 from numpy import float32
 
 from rayrec.core.arrays import Array
 from rayrec.detectors.psd.status import Status
-
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+from rayrec.models.vector_math import exp, kernel, log
 
 
 @kernel
 def share_out(signals: Array, scale: Array, features: Array) -> None:
-    """The root of each channel's share of the scaled light, and the total in the last row."""
+    """The root of each channel's share of the scaled light, and the logarithm of the total in the last row."""
     total = features[-1]
     total[:] = 0
     for channel in range(len(signals)):
@@ -26,6 +24,17 @@ def share_out(signals: Array, scale: Array, features: Array) -> None:
         light = features[channel]
         for event in range(len(total)):
             light[event] = np.sqrt(light[event] * inverse[event])
+    for event in range(len(total)):
+        total[event] = log(total[event])
+
+
+@kernel
+def bound_outputs(x: Array, log_sigma: Array, limits: Array) -> None:
+    """Holds both to their least and most, which are the `limits`, and turns the second into σ."""
+    first, last, least, most = limits
+    for event in range(len(x)):
+        x[event] = first if x[event] < first else last if x[event] > last else x[event]
+        log_sigma[event] = exp(min(max(log_sigma[event], least), most))
 
 
 @kernel
@@ -104,9 +113,12 @@ def statuses(signals: Array, thresholds: Array, x: Array, chi2: Array, excess: A
 @kernel
 def count_positions(x: Array, status: Array, first: float, last: float, bins: int) -> Array:
     """A histogram of the positions with status `ok`."""
-    counts, per_mm = np.zeros(bins, np.int64), bins / (last - first)
-    for event in range(len(x)):
-        place = (x[event] - first) * per_mm
-        if status[event] == Status.ok.value and 0 <= place < bins:
-            counts[np.uintp(place)] += 1
-    return counts
+    start, per_mm, places = float32(first), float32(bins / (last - first)), np.empty(len(x), np.uint16)
+    for event in range(len(x)):  # A loop of its own, so that it has no branches.
+        place = (x[event] - start) * per_mm
+        counted = (status[event] == Status.ok.value) & (place >= 0) & (place < float32(bins))
+        places[event] = np.int32(place if counted else float32(bins))
+    counts = np.zeros(bins + 1, np.int64)
+    for place in places:
+        counts[place] += 1
+    return counts[:bins]

@@ -35,7 +35,6 @@ def describe(signals: Array, scale: Array) -> Array:
 
     features = np.empty((len(signals) + 1, signals.shape[1]), np.float32)
     share_out(np.ascontiguousarray(signals, np.float32), np.array(scale), features)
-    np.log(features[-1], out=features[-1])
     return features
 
 

@@ -178,12 +178,14 @@ class _Predictor:
         whitening = state["input.weight"], state["input.bias"]
         self.network = dense(fold_scaling(layers_of(state), whitening, to_mm), device)
         self.brightness = state["brightness"]
-        self.ends = state["light.grid"][[0, -1]].astype(np.float32)
-        self.log_sigmas = np.log(np.array([1e-4, 4]) * spread).astype(np.float32)
+        self.limits = np.r_[state["light.grid"][[0, -1]], np.log(np.array([1e-4, 4]) * spread)].astype(np.float32)
 
     def __call__(self, features: Array) -> tuple[Array, Array]:
+        from rayrec.detectors.psd.kernels import bound_outputs
+
         brightness = features[-1].copy()
         features[-1].clip(*self.brightness, out=features[-1])
-        x, log_sigma = self.network(features)
+        x, sigma = self.network(features)
         features[-1] = brightness
-        return x.clip(*self.ends, out=x), np.exp(log_sigma.clip(*self.log_sigmas, out=log_sigma), out=log_sigma)
+        bound_outputs(x, sigma, self.limits)
+        return x, sigma
