@@ -6,23 +6,35 @@ from typing import Any
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s:@]*:(?![0-9]+/)[^\s@]*@|(?<=://)[^/\s@]+@")
 _QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\"]*=[^\s'\"]*")
-_SECRET_NAME = re.compile(r"(SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCESS_KEY_ID|_KEY)$")
+_SECRET_ENDINGS = ("SECRET", "TOKEN", "PASSWORD", "ACCESS_KEY_ID", "_KEY")
 _SHORTEST_SECRET = 12  # A shorter value, such as "admin", is likely to be an innocent part of a path too.
 
 
 def redact(text: str) -> str:
     """Hides the user, password and query of each URL, and the values of secret environment variables."""
-    text = _QUERY.sub(r"\1***", _USER_INFO.sub("***@", text))
-    for name in filter(_SECRET_NAME.search, os.environ):
-        secret = os.environ[name]
-        if len(secret) >= _SHORTEST_SECRET and not secret.startswith("/"):
-            text = text.replace(secret, "***")
-    return text
+    return _hidden(text, _secrets())
 
 
 def redact_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: redact_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [redact_json(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+    secrets = _secrets()
+
+    def walk(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: walk(item) for key, item in part.items()}
+        if isinstance(part, list | tuple):
+            return [walk(item) for item in part]
+        return _hidden(part, secrets) if isinstance(part, str) else part
+
+    return walk(value)
+
+
+def _secrets() -> list[str]:
+    values = (os.environ[name] for name in os.environ if name.endswith(_SECRET_ENDINGS))
+    return [value for value in values if len(value) >= _SHORTEST_SECRET and not value.startswith("/")]
+
+
+def _hidden(text: str, secrets: list[str]) -> str:
+    text = _QUERY.sub(r"\1***", _USER_INFO.sub("***@", text))
+    for secret in secrets:
+        text = text.replace(secret, "***")
+    return text

@@ -40,7 +40,8 @@ class Sample:
 
     @classmethod
     def of(cls, table: pa.Table, shares: Shares = (6, 2, 2), train_rows: int | None = None) -> "Sample":
-        table = table.sort_by("key")
-        split = split_of(column(table, "key"), shares)
-        train, validation, test = (table.filter(split == part).combine_chunks() for part in (TRAIN, VALIDATION, TEST))
+        table = table.combine_chunks()
+        order = np.argsort(column(table, "key"))
+        split = split_of(column(table, "key"), shares).astype(np.int8)[order]
+        train, validation, test = (table.take(order[split == part]) for part in (TRAIN, VALIDATION, TEST))
         return cls(train, validation, test, len(train) if train_rows is None else train_rows)

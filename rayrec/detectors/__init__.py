@@ -1,6 +1,7 @@
 """One folder per detector, found by name: adding a detector changes nothing outside its folder."""
 
 import pkgutil
+from functools import cache
 from importlib import import_module
 
 from rayrec.core.contract import AnyDetector
@@ -11,6 +12,7 @@ def detector_names() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
 
 
+@cache
 def get_detector(name: str) -> AnyDetector:
     if name not in detector_names():
         raise JobError(f"unknown detector '{name}'; {suggest(name, detector_names())}")

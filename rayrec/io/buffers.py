@@ -6,9 +6,11 @@ import pyarrow as pa
 from rayrec.core.arrays import Array
 
 
-def to_arrow(values: Array) -> pa.Array:
+def to_arrow(values: Array, valid: Array | None = None) -> pa.Array:
+    """Null wherever `valid` is False."""
+    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
     values = np.ascontiguousarray(values, np.uint8 if values.dtype == bool else values.dtype.newbyteorder("="))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)])
 
 
 def to_numpy(column: pa.ChunkedArray) -> Array:

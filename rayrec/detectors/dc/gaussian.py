@@ -1,39 +1,24 @@
 """The Gaussian fit to the core of a residual, and its picture."""
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rayrec.core.arrays import Array
+from rayrec.models.gaussian import Gaussian, fit_core
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-WINDOW = 2.5
-_HELD = math.erf(WINDOW / math.sqrt(2))
-_NARROWING = math.sqrt(1 - WINDOW * math.sqrt(2 / math.pi) * math.exp(-(WINDOW**2) / 2) / _HELD)
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    mean: float
-    sigma: float
-    entries: float
-
 
 def fit_gaussian(values: Array) -> Gaussian:
-    """By maximum likelihood, within 2.5 of its own sigmas."""
     values = values[np.isfinite(values)]
     if len(values) < 3:
         return Gaussian(math.nan, math.nan, 0)
     mean = float(np.median(values))
-    sigma = float(np.quantile(abs(values - mean), 0.6827))
-    for _ in range(20):
-        core = values[abs(values - mean) <= WINDOW * sigma]
-        mean, sigma = float(core.mean()), float(core.std()) / _NARROWING + 1e-9
-    return Gaussian(mean, sigma, len(core) / _HELD)
+    fit = fit_core(values, mean, float(np.quantile(abs(values - mean), 0.6827)), rounds=20)
+    return fit._replace(sigma=max(fit.sigma, 1e-9))
 
 
 def draw_residuals(axes: "Axes", values: Array, edges: Array) -> None:

@@ -7,6 +7,7 @@ from rayrec.core.arrays import Array, described
 from rayrec.detectors.dc.atlas import STATUSES
 from rayrec.detectors.dc.completion import Completed
 from rayrec.detectors.dc.geometry import CLUSTER_COLUMNS, WIRE_COLUMNS
+from rayrec.io.buffers import to_arrow
 
 _EVENT = described("event", pa.int64(), "The event's number", nullable=False)
 _COMPLETION = [
@@ -38,27 +39,20 @@ FOUND = pa.schema(
 )
 
 
-def _array(values: Array, valid: Array | None = None) -> pa.Array:
-    """Without a copy, and without the scan for NaN that `pa.array` makes one value at a time."""
-    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    data = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, data])
-
-
 def _completion(done: Completed) -> list[pa.Array]:
     return [
-        *(_array(wires, wires == wires) for wires in done.wires),
-        _array(done.missing),
-        _array(done.sigma, done.missing > 0),
-        pa.DictionaryArray.from_arrays(_array(done.status), pa.array(STATUSES), safe=False),
+        *(to_arrow(wires, wires == wires) for wires in done.wires),
+        to_arrow(done.missing),
+        to_arrow(done.sigma, done.missing > 0),
+        pa.DictionaryArray.from_arrays(to_arrow(done.status), pa.array(STATUSES), safe=False),
     ]
 
 
 def tracks_table(event: Array, done: Completed) -> pa.Table:
-    return pa.Table.from_arrays([_array(event), *_completion(done)], schema=TRACKS)
+    return pa.Table.from_arrays([to_arrow(event), *_completion(done)], schema=TRACKS)
 
 
 def found_table(event: Array, sector: Array, done: Completed, ids: Array, present: Array, score: Array) -> pa.Table:
-    clusters = [_array(*pair) for pair in zip(ids, present, strict=True)]
-    columns = [_array(event), _array(sector), *_completion(done), *clusters, _array(score.astype(np.float32))]
+    clusters = [to_arrow(*pair) for pair in zip(ids, present, strict=True)]
+    columns = [to_arrow(event), to_arrow(sector), *_completion(done), *clusters, to_arrow(score.astype(np.float32))]
     return pa.Table.from_arrays(columns, schema=FOUND)

@@ -41,6 +41,7 @@ def bound_outputs(x: Array, log_sigma: Array, limits: Array) -> None:
 def nearest_nodes(features: Array, means: Array, inverse_widths: Array) -> Array:
     """For each event, the column of `means` with the lowest chi2."""
     nodes, chi2 = np.empty(features.shape[1], np.intp), np.empty(means.shape[1], float32)
+    bits = chi2.view(np.int32)  # They are in the floats' order, and LLVM vectorises their minimum, unlike argmin.
     for event in range(len(nodes)):
         chi2[:] = 0
         for channel in range(len(inverse_widths)):
@@ -48,7 +49,12 @@ def nearest_nodes(features: Array, means: Array, inverse_widths: Array) -> Array
             for node in range(len(chi2)):
                 pull = (value - mean[node]) * weight[node]
                 chi2[node] += pull * pull
-        nodes[event] = chi2.argmin()
+        least, nearest = bits[0], np.int32(len(bits))
+        for node in range(len(bits)):
+            least = min(least, bits[node])
+        for node in range(len(bits)):
+            nearest = min(nearest, np.int32(node if bits[node] == least else len(bits)))
+        nodes[event] = nearest
     return nodes
 
 

@@ -18,10 +18,12 @@ SAMPLE = 200
 
 def stuck_reading(readings: Array) -> float | None:
     """The value of a spike that holds about a tenth of the readings or more."""
+    if len(readings) < 2 * FEWEST:
+        return None
     values, counts = np.unique(readings[:: len(readings) // SAMPLE + 1], return_counts=True, equal_nan=False)
     order = np.argsort(-counts)
     runner_up = counts[order[1]] if len(order) > 1 else 0
-    return float(values[order[0]]) if len(order) and counts[order[0]] >= max(2 * FEWEST, CONTRAST * runner_up) else None
+    return float(values[order[0]]) if counts[order[0]] >= max(2 * FEWEST, CONTRAST * runner_up) else None
 
 
 def clipped_reading(readings: Array) -> float | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayrec.core.arrays import Array
+from rayrec.models.gaussian import fit_core
 
 ONE_SIGMA = 0.6827
 MAD_TO_SIGMA = 1.4826
@@ -42,15 +43,11 @@ def groups(labels: Array) -> list[Array]:
 
 
 def gaussian_core(values: Array) -> tuple[float, float]:
-    """The mean and σ of a Gaussian fitted to the values within 2.5σ, by maximum likelihood."""
+    """The mean and σ of the values' core."""
     mean, sigma = centre_and_width(values)
     if len(values) < FEWEST_TO_FIT or sigma == 0:
         return mean, sigma
-    truncated_width = 0.9546  # Of a unit Gaussian that is cut at ±2.5.
-    for _ in range(6):
-        core = values[abs(values - mean) <= 2.5 * sigma]
-        mean, sigma = float(core.mean()), float(core.std()) / truncated_width
-    return mean, sigma
+    return fit_core(values, mean, sigma, rounds=6)[:2]
 
 
 @dataclass(frozen=True)
