@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -109,6 +110,10 @@ class Marginal:
 
     rate: float
     fixed_seconds: float
+
+    @classmethod
+    def median(cls, rounds: list["Marginal"]) -> "Marginal":
+        return cls(median(each.rate for each in rounds), median(each.fixed_seconds for each in rounds))
 
     @classmethod
     def between(cls, small: tuple[int, float], large: tuple[int, float]) -> "Marginal":

@@ -1,6 +1,5 @@
 """What a user would write without rayrec. Each Ray peer runs in a process of its own.
 
-python -m benchmarks.peers idle
 python -m benchmarks.peers bar|wires OUTPUT INPUT...    prints the seconds that each input folder took
 """
 
@@ -51,15 +50,6 @@ def stock_ray_data(kind: str, output: str, *inputs: str) -> list[float]:
     return seconds
 
 
-def one_empty_task() -> None:
-    import ray
-
-    ray.get(ray.remote(lambda: None).remote())
-
-
 if __name__ == "__main__":
     with private_ray():
-        if sys.argv[1] == "idle":
-            one_empty_task()
-        else:
-            print(f"\nseconds: {json.dumps(stock_ray_data(*sys.argv[1:]))}", flush=True)
+        print(f"\nseconds: {json.dumps(stock_ray_data(*sys.argv[1:]))}", flush=True)

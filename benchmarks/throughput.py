@@ -15,6 +15,7 @@ from benchmarks import components, kan
 from benchmarks.data import Data, check_rows, in_process
 from benchmarks.measure import CAN_PIN, Marginal, Ran, Unavailable, core_count, on_cores, python
 from benchmarks.table import LINEAR, Row, compare, shown
+from rayrec.engine.local import private_environment, private_folder
 from rayrec.io.datafile import BATCH_ROWS
 from rayrec.io.parquet_output import ParquetOutput
 
@@ -27,9 +28,17 @@ def _per_file(data: Data) -> int:
     return data.size(2_000_000, 20_000)
 
 
+def _plain_ray_seconds() -> float:
+    """Ray with all its own processes. The private environment only keeps it off the network."""
+    code = "import ray; ray.init('local', include_dashboard=False, _node_ip_address='127.0.0.1'); "
+    with private_folder() as folder:
+        environment = private_environment(folder) | {"RAY_preload_python_modules": ""}
+        return python("-c", code + "ray.get(ray.remote(lambda: None).remote())", environment=environment).seconds
+
+
 @cache
 def _start_ray_once() -> None:
-    python("-m", "benchmarks.peers", "idle")
+    _plain_ray_seconds()
 
 
 @cache
@@ -42,12 +51,16 @@ def warm_up(data: Data, kind: str) -> bytes:
     return next(output.rglob("*.parquet")).read_bytes()
 
 
-@cache
-def _marginal(data: Data, kind: str, cores: int) -> Marginal:
+def _one_round(data: Data, kind: str, cores: int) -> Marginal:
     warm_up(data, kind)
     events = _per_file(data)
     with on_cores(cores):
         return Marginal.between(*((n * events, data.submit(kind, n, events).seconds) for n in (SMALL, LARGE)))
+
+
+@cache
+def _marginal(data: Data, kind: str) -> Marginal:
+    return Marginal.median([_one_round(data, kind, 2) for _ in range(data.size(3, 1))])
 
 
 def _peer(data: Data, kind: str) -> Marginal:
@@ -79,7 +92,7 @@ def _floor(data: Data, kind: str) -> float:
 
 
 def _against_ray_data(data: Data, kind: str, network: str, target: float) -> Iterator[Row]:
-    ours, peer = _marginal(data, kind, 2), _peer(data, kind)
+    ours, peer = _marginal(data, kind), _peer(data, kind)
     yield compare("Marginal throughput", ours.rate, RATE, f"stock Ray Data with {network}", peer.rate, target)
     yield compare(
         "The same; the aim is half the floor", ours.rate, RATE, "only reading and writing", _floor(data, kind)
@@ -101,11 +114,19 @@ def cores(data: Data) -> Iterator[Row]:
     """Two cores against one"""
     if not CAN_PIN or core_count() < 2:
         raise Unavailable("it needs two cores, and a system that can hold a process to one")
-    two, one = _marginal(data, "bar", 2), _marginal(data, "bar", 1)
-    yield compare("Bar, marginal throughput on two cores", two.rate, RATE, "one core", one.rate, 1.8)
-    yield compare(
-        "What the machine allows: plain processes on two cores", _products(2), "products/s", "one", _products(1)
-    )
+    # A shared machine's speed drifts by more than the margin, so each ratio is of neighbouring runs.
+    jobs, plain = [], []
+    for _ in range(data.size(5, 1)):
+        jobs.append([_one_round(data, "bar", count).rate for count in (2, 1)])
+        plain.append([_products(count) for count in (2, 1)])
+    for pairs in jobs, plain:
+        pairs.sort(key=lambda pair: pair[0] / pair[1])
+    two, one = jobs[len(jobs) // 2]
+    yield compare("Bar, marginal throughput on two cores: the median round", two, RATE, "one core", one, 1.8)
+    for name, (two, one) in ("The worst round", jobs[0]), ("The best round", jobs[-1]):
+        yield compare(name, two, RATE, "one core", one)
+    two, one = plain[len(plain) // 2]
+    yield compare("What the machine allows: plain processes on two cores", two, "products/s", "one", one)
 
 
 def _products(processes: int, count: int = 100_000) -> float:
@@ -123,13 +144,13 @@ def _fastest(*arguments: object, rounds: int = 3) -> float:
 def startup(data: Data) -> Iterator[Row]:
     """The commands that should feel instant, and a small job"""
     warm_up(data, "bar")
-    rounds = data.size(2, 1)
+    rounds = data.size(3, 1)
     small = min(data.submit("bar", 2, 10_000).seconds for _ in range(rounds))
     job = data.reconstruction("bar", data.runs("bar", 2, 10_000), data.last_output)
     yield compare("`rayrec --help`", _fastest("-m", "rayrec", "--help"), "s", at_most=1)
     yield compare("`rayrec status`", _fastest("-m", "rayrec", "status", job), "s", at_most=1)
     yield compare("`rayrec submit` with nothing to do", _fastest("-m", "rayrec", "submit", job), "s", at_most=1)
-    idle = _fastest("-m", "benchmarks.peers", "idle", rounds=rounds)
+    idle = min(_plain_ray_seconds() for _ in range(rounds))
     yield compare("A job of 20,000 events", small, "s", "starting Ray, one empty task, stopping it", idle)
 
 
@@ -147,7 +168,7 @@ def files(data: Data) -> Iterator[Row]:
     """One huge file, and 5,000 small ones"""
     (few, small), (many, large) = one_file(data).items()
     rate = Marginal.between((few, small.seconds), (many, large.seconds)).rate
-    usual = f"files of {_per_file(data):,}", _marginal(data, "bar", 2).rate
+    usual = f"files of {_per_file(data):,}", _marginal(data, "bar").rate
     yield compare(f"One file of {many:,} events, marginal", rate, RATE, *usual)
     yield compare("The whole job", large.seconds, "s", "a tenth of the events", small.seconds, at_most=LINEAR)
 
@@ -165,7 +186,7 @@ def storage(data: Data) -> Iterator[Row]:
     """MinIO against local disk"""
     events, jobs = _per_file(data), []
     with data.minio() as server:
-        local, store, output = _marginal(data, "bar", 2), server.filesystem(), "s3://bucket/output"
+        local, store, output = _marginal(data, "bar"), server.filesystem(), "s3://bucket/output"
         for count in SMALL, LARGE_FOR_PEER:
             if store.exists(output):
                 store.rm(output, recursive=True)
@@ -186,7 +207,7 @@ def sizing(data: Data) -> Iterator[Row]:
         sizes = (data.file(kind, _per_file(data)).stat().st_size, len(warm_up(data, kind))) if kind else ()
         return row | {"Estimate: input, output": ", ".join(shown(1e10 * n / _per_file(data), "B") for n in sizes)}
 
-    yield estimate("Bar, default model", _marginal(data, "bar", 2).rate / core_count(), "bar")
-    yield estimate("Filling in wires", _marginal(data, "wires", 2).rate / core_count(), "wires")
+    yield estimate("Bar, default model", _marginal(data, "bar").rate / core_count(), "bar")
+    yield estimate("Filling in wires", _marginal(data, "wires").rate / core_count(), "wires")
     yield estimate("Finding tracks in sector-events, without files", components.ordinary_finding_rate(data))
     yield estimate("PSD-KAN, the network alone", kan.inference_rate(data))
