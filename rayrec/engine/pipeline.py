@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from ray.data import DataContext, Dataset, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 from ray.exceptions import RayError, WorkerCrashedError
 
+from rayrec.engine.prompt_dispatch import dispatch_promptly
 from rayrec.tasks.context import Failure, Work, attempt
 
 U = TypeVar("U")
@@ -80,6 +81,7 @@ def dataset_of(tasks: Sequence[Callable[[], pa.Table]], **options: Any) -> Datas
 
 def run_work(work: Work[U, R]) -> Iterator[tuple[int, R | Failure]]:
     """Ray would retry a crashing task for ever. Here the units of a lost task go again singly, a few times."""
+    dispatch_promptly()
     function = (uuid.uuid4().hex, ray.put(work.function))
     left = dict(enumerate(work.units))
     bundles = _bundles(work, slots=work.workers or max(int(ray.cluster_resources().get("CPU", 1)) // work.cpus, 1))
@@ -128,10 +130,16 @@ def _bundles(work: Work[Any, Any], slots: int) -> list[list[int]]:
     for index in sorted(range(len(costs)), key=lambda index: -costs[index].bit_length()):
         if costs[index] > room:
             bundles.append([])
-            room = min(BUNDLE_BYTES, left / (3 * slots))
+            room = min(BUNDLE_BYTES, left / (2 * slots))
         bundles[-1].append(index)
         left, room = left - costs[index], room - costs[index]
     return bundles
+
+
+@cache
+def _threads(count: int) -> ThreadPoolExecutor:
+    """Kept between tasks, since a new thread must first fault in memory of its own."""
+    return ThreadPoolExecutor(count)
 
 
 def _run_bundle(function: tuple[str, "ray.ObjectRef[Any]"], overlap: int, units: list[tuple[int, Any]]) -> pa.Table:
@@ -150,6 +158,5 @@ def _run_bundle(function: tuple[str, "ray.ObjectRef[Any]"], overlap: int, units:
             outage.set()
         return pickle.dumps((index, result))
 
-    with ThreadPoolExecutor(overlap) as pool:
-        results = list(filter(None, pool.map(run, *zip(*units, strict=True))))
+    results = list(filter(None, _threads(overlap).map(run, *zip(*units, strict=True))))
     return pa.table({"result": pa.array(results, pa.large_binary())})

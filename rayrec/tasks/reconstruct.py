@@ -21,7 +21,7 @@ from rayrec.report.common import cut_flow_section, status_section, statuses, war
 from rayrec.report.folder import report_files, write_report
 from rayrec.tasks.context import Context, Failure, Work
 from rayrec.tasks.events import Progress, Result
-from rayrec.tasks.reconstruct_file import FileReconstructor
+from rayrec.tasks.reconstruct_file import FILES_AT_ONCE, FileReconstructor
 
 
 def reconstruct(plan: ReconstructPlan, context: Context) -> Result:
@@ -55,7 +55,7 @@ def _reconstruct_files(plan: ReconstructPlan, context: Context, result: Result) 
     runs: dict[int, Tally] = defaultdict(Tally)
     finished: dict[str, list[int]] = {}
     sizes = [file.match.entry.size for file in to_do]
-    work = Work(worker, to_do, sizes, settings.workers, cpus, settings.gpus, overlap=2)
+    work = Work(worker, to_do, sizes, settings.workers, cpus, settings.gpus, overlap=FILES_AT_ONCE)
     for file, tallies in context.run("Reconstructing", work):
         if tallies is None:
             result.warnings.append(f"{file.match.entry.url} is still being written; a later submission will take it")

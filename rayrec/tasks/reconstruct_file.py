@@ -32,6 +32,9 @@ from rayrec.report.common import STATUS_PREFIX, statuses
 from rayrec.tasks.provenance import file_facts, stamp
 
 MOST_RUNS_PER_FILE = 10_000
+FILES_AT_ONCE = 4
+"""Per worker. Two are read and computed, so that one can wait for its input, while the others are published."""
+_COMPUTING = threading.Semaphore(2)
 _GETTING_READY = threading.Lock()
 
 
@@ -64,7 +67,8 @@ class FileReconstructor:
         """None where the file changed meanwhile: it is still being written, and nothing of it is published."""
         with ExitStack() as cleanup:
             try:
-                drafts, tallies = self._draft_outputs(work, cleanup)
+                with _COMPUTING:
+                    drafts, tallies = self._draft_outputs(work, cleanup)
             except (InputError, DataError, FileNotFoundError):
                 if _has_changed(work.match.entry):
                     return None
