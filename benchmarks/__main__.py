@@ -8,7 +8,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import components, kan, production, throughput, training
+from benchmarks import components, interfaces, kan, production, throughput, training
 from benchmarks.data import Data
 from benchmarks.measure import Unavailable, hardware, on_cores
 from benchmarks.table import fill, markdown
@@ -19,7 +19,7 @@ BENCHMARKS = {
         *(throughput.bar, throughput.wires, throughput.cores, kan.kan, components.finding),
         *(components.readers, components.api, training.training, throughput.startup),
         *(throughput.files, throughput.storage, production.planning, production.memory, production.streaming),
-        throughput.sizing,
+        *(interfaces.interfaces, interfaces.formats, throughput.sizing),
     )
 }
 

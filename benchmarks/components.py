@@ -143,18 +143,23 @@ def _count_rows(path: Path, kind: InputKind) -> int:
     return sum(len(batch.table) for batch in read_batches(str(path), Input(path=str(path)), kind, 1))
 
 
-def readers(data: Data) -> Iterator[Row]:
-    """Each reader against its library's bare read"""
+def sample_file(data: Data, name: str, scale: int) -> Path:
+    """Of about `scale` times half a million rows: clusters in HIPO, and else a bar's events."""
 
-    def write(name: str, scale: int, path: Path) -> None:
+    def write(path: Path) -> None:
         if name == "HIPO":
             FORMATS[name][1](_repeated(_ordinary_clusters(data), 2 * scale), path)
         else:
             FORMATS[name][1](data.events("bar", scale * data.size(500_000, 2000)), path)
 
+    return data.cached(f"read-{scale}.{name.lower()}", write)
+
+
+def readers(data: Data) -> Iterator[Row]:
+    """Each reader against its library's bare read"""
     for name, (library, _, bare) in FORMATS.items():
         kind = CLUSTERS if name == "HIPO" else DAQ
-        small, large = (data.cached(f"read-{n}.{name.lower()}", partial(write, name, n)) for n in (1, 10))
+        small, large = (sample_file(data, name, n) for n in (1, 10))
         tenth, ours, theirs = cpu_seconds(
             *(partial(_count_rows, path, kind) for path in (small, large)), partial(bare, large)
         )

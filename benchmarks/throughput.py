@@ -24,7 +24,7 @@ SMALL, LARGE, LARGE_FOR_PEER = 4, 54, 24
 RATE = "events/s"
 
 
-def _per_file(data: Data) -> int:
+def per_file(data: Data) -> int:
     return data.size(2_000_000, 20_000)
 
 
@@ -45,7 +45,7 @@ def _start_ray_once() -> None:
 def warm_up(data: Data, kind: str) -> bytes:
     """Fills numba's cache and the system's. Gives the output of one file."""
     output = data.scratch("output")
-    in_process(data.reconstruction(kind, data.runs(kind, 1, _per_file(data)), output))
+    in_process(data.reconstruction(kind, data.runs(kind, 1, per_file(data)), output))
     if not data.quick:
         _start_ray_once()
     return next(output.rglob("*.parquet")).read_bytes()
@@ -53,18 +53,18 @@ def warm_up(data: Data, kind: str) -> bytes:
 
 def _one_round(data: Data, kind: str, cores: int) -> Marginal:
     warm_up(data, kind)
-    events = _per_file(data)
+    events = per_file(data)
     with on_cores(cores):
         return Marginal.between(*((n * events, data.submit(kind, n, events).seconds) for n in (SMALL, LARGE)))
 
 
 @cache
-def _marginal(data: Data, kind: str) -> Marginal:
+def marginal(data: Data, kind: str) -> Marginal:
     return Marginal.median([_one_round(data, kind, 2) for _ in range(data.size(3, 1))])
 
 
 def _peer(data: Data, kind: str) -> Marginal:
-    events, output = _per_file(data), data.scratch("output")
+    events, output = per_file(data), data.scratch("output")
     small, large = (data.runs(kind, files, events) for files in (SMALL, LARGE_FOR_PEER))
     ran = python("-m", "benchmarks.peers", kind, output, small, small, large)
     _, on_small, on_large = json.loads(re.findall("^seconds: (.*)", ran.output, re.MULTILINE)[-1])
@@ -92,7 +92,7 @@ def _floor(data: Data, kind: str) -> float:
 
 
 def _against_ray_data(data: Data, kind: str, network: str, target: float) -> Iterator[Row]:
-    ours, peer = _marginal(data, kind), _peer(data, kind)
+    ours, peer = marginal(data, kind), _peer(data, kind)
     yield compare("Marginal throughput", ours.rate, RATE, f"stock Ray Data with {network}", peer.rate, target)
     yield compare(
         "The same; the aim is half the floor", ours.rate, RATE, "only reading and writing", _floor(data, kind)
@@ -168,7 +168,7 @@ def files(data: Data) -> Iterator[Row]:
     """One huge file, and 5,000 small ones"""
     (few, small), (many, large) = one_file(data).items()
     rate = Marginal.between((few, small.seconds), (many, large.seconds)).rate
-    usual = f"files of {_per_file(data):,}", _marginal(data, "bar").rate
+    usual = f"files of {per_file(data):,}", marginal(data, "bar").rate
     yield compare(f"One file of {many:,} events, marginal", rate, RATE, *usual)
     yield compare("The whole job", large.seconds, "s", "a tenth of the events", small.seconds, at_most=LINEAR)
 
@@ -184,9 +184,9 @@ def files(data: Data) -> Iterator[Row]:
 
 def storage(data: Data) -> Iterator[Row]:
     """MinIO against local disk"""
-    events, jobs = _per_file(data), []
+    events, jobs = per_file(data), []
     with data.minio() as server:
-        local, store, output = _marginal(data, "bar"), server.filesystem(), "s3://bucket/output"
+        local, store, output = marginal(data, "bar"), server.filesystem(), "s3://bucket/output"
         for count in SMALL, LARGE_FOR_PEER:
             if store.exists(output):
                 store.rm(output, recursive=True)
@@ -204,10 +204,10 @@ def sizing(data: Data) -> Iterator[Row]:
         row = {"Work": work, "Measured, a second per core": shown(per_core)}
         row |= {"Estimate: core-hours": shown(1e10 / per_core / 3600)}
         row |= {"Estimate: minutes on 64 cores": shown(1e10 / per_core / 64 / 60)}
-        sizes = (data.file(kind, _per_file(data)).stat().st_size, len(warm_up(data, kind))) if kind else ()
-        return row | {"Estimate: input, output": ", ".join(shown(1e10 * n / _per_file(data), "B") for n in sizes)}
+        sizes = (data.file(kind, per_file(data)).stat().st_size, len(warm_up(data, kind))) if kind else ()
+        return row | {"Estimate: input, output": ", ".join(shown(1e10 * n / per_file(data), "B") for n in sizes)}
 
-    yield estimate("Bar, default model", _marginal(data, "bar").rate / core_count(), "bar")
-    yield estimate("Filling in wires", _marginal(data, "wires").rate / core_count(), "wires")
+    yield estimate("Bar, default model", marginal(data, "bar").rate / core_count(), "bar")
+    yield estimate("Filling in wires", marginal(data, "wires").rate / core_count(), "wires")
     yield estimate("Finding tracks in sector-events, without files", components.ordinary_finding_rate(data))
     yield estimate("PSD-KAN, the network alone", kan.inference_rate(data))

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from benchmarks import kan
 from benchmarks.data import Data
+from benchmarks.measure import python
 from benchmarks.table import LINEAR, Row, compare
 from rayrec.core.arrays import column
 from rayrec.detectors.psd import selection
@@ -79,6 +80,8 @@ def training(data: Data) -> Iterator[Row]:
     loop = usual.fits[DEFAULT_METHOD].training["cpu_seconds"]
     peer = "the paper's recipe on inkan, extrapolated", RECIPE.epochs * paper_rows / peer_rate
     yield compare(f"The default's training loop, {21 * events:,} triggers", loop, "s", *peer, at_most=1 / 20)
+    job = data.bar_training(events, data.scratch("model"), report=str(data.scratch("report")))
+    yield compare("The same job, whole, through `rayrec submit`", python("-m", "rayrec", "submit", job).seconds, "s")
     for stage, seconds in large.seconds.items():
         work = f"{stage}, {210 * events:,} triggers"
         yield compare(work, seconds, "s", "a tenth", usual.seconds[stage], at_most=LINEAR)

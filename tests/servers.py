@@ -3,11 +3,15 @@
 import os
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from rayrec.engine.local import private_environment, private_folder
+from rayrec.engine.session import end_session
 
 USER, PASSWORD = "rayrec-test-user", "rayrec-test-password"
 BUCKET = "bucket"
@@ -86,3 +90,45 @@ def minio_server(folder):
         yield server
     finally:
         server.kill()
+
+
+@dataclass
+class Nodes:
+    """A Ray head with its Jobs API, and a worker node of two CPUs."""
+
+    process: subprocess.Popen
+    address: str
+    environment: dict
+    gcs: str = ""
+
+    def wait_for_worker(self):
+        self.gcs = next(line for line in self.process.stdout if line.startswith("ready")).split()[1]
+
+    def replace_worker(self):
+        print("replace", file=self.process.stdin, flush=True)
+        self.wait_for_worker()
+
+
+@contextmanager
+def two_nodes(extra_environment):
+    """Off the network like a private Ray, but with nothing trimmed, as on a real cluster."""
+    port = free_port()
+    with private_folder() as folder:
+        environment = private_environment(folder) | {"RAY_preload_python_modules": ""}
+        environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])
+        process = subprocess.Popen(
+            [sys.executable, "-P", Path(__file__).with_name("two_nodes.py"), str(port)],
+            env=environment | extra_environment,
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        try:
+            nodes = Nodes(process, f"http://127.0.0.1:{port}", environment | extra_environment)
+            nodes.wait_for_worker()
+            yield nodes
+        finally:
+            end_session(process.pid)
+            process.wait()

@@ -1,22 +1,18 @@
 """`--address`, on a real head and worker node, with everything on S3."""
 
 import json
-import os
 import re
 import signal
 import subprocess
 import sys
 import urllib.request
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from rayrec.engine.local import private_environment, private_folder
-from rayrec.engine.session import end_session
 from tests.lab import alive, finish
 from tests.ruler import STALL
-from tests.servers import free_port, wait_until
+from tests.servers import two_nodes, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -24,44 +20,14 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def nodes(minio, tmp_path_factory):
     """Its own rayrec has no ruler, so a job runs only if the submitter's code is shipped."""
-    port, gate = free_port(), tmp_path_factory.mktemp("gate")
-    with private_folder() as folder:
-        environment = private_environment(folder) | minio.environment | {"RULER_GATE": str(gate)}
-        environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])
-        process = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).parent.parent / "two_nodes.py", str(port)],
-            env=environment,
-            cwd=folder,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
-
-        def ready():
-            return next(line for line in process.stdout if line.startswith("ready")).split()[1]
-
-        def replace_worker():
-            print("replace", file=process.stdin, flush=True)
-            ready()
-
-        try:
-            yield SimpleNamespace(
-                gcs=ready(),
-                address=f"http://127.0.0.1:{port}",
-                environment=environment,
-                gate=gate,
-                replace_worker=replace_worker,
-            )
-        finally:
-            end_session(process.pid)
-            process.wait()
+    with two_nodes(minio.environment | {"RULER_GATE": str(tmp_path_factory.mktemp("gate"))}) as nodes:
+        yield nodes
 
 
 @pytest.fixture
 def start(nodes, command):
-    command.gate = nodes.gate
-    for leftover in nodes.gate.iterdir():
+    command.gate = Path(nodes.environment["RULER_GATE"])
+    for leftover in command.gate.iterdir():
         leftover.unlink()
 
     def start(job, *options, token=nodes.environment["RAY_AUTH_TOKEN"]):
