@@ -6,17 +6,20 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec.caching import ReadAheadCache
+from fsspec.spec import AbstractBufferedFile
 
 from rayrec.io.datafile import BATCH_ROWS, Chunk, DataFile, blamed_on, entries_from, open_binary
 from rayrec.io.storage import is_local
 
 _LOCAL_BUFFER = 1 << 16
 _REMOTE_BUFFER = 4 << 20
+_MOST_FETCHED_AT_ONCE = 32 << 20
 
 
 class ParquetFile(DataFile):
-    def __init__(self, url: str, reader: pq.ParquetFile) -> None:
-        self.url = url
+    def __init__(self, url: str, reader: pq.ParquetFile, remote: AbstractBufferedFile | None) -> None:
+        self.url, self._remote = url, remote
         self.reader = reader
         self.names = reader.schema_arrow.names
         try:
@@ -26,15 +29,31 @@ class ParquetFile(DataFile):
 
     def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:
         first = 0
+        paths = (self.reader.schema.column(index).path for index in range(self.reader.metadata.num_columns))
+        leaves = [index for index, path in enumerate(paths) if path in wanted or path.partition(".")[0] in wanted]
         # One reader over all row groups would keep memory from each until the end.
         for group in range(self.reader.num_row_groups):
             last = first + self.reader.metadata.row_group(group).num_rows - 1
             with blamed_on(self.url, f"entries {first} to {last} are damaged"):
+                self._fetch(group, leaves)
                 for batch in self.reader.iter_batches(BATCH_ROWS, [group], list(wanted), use_threads=False):
                     yield Chunk(pa.Table.from_batches([batch]), entries_from(first))
                     first += batch.num_rows
                 if first != last + 1:
                     raise ValueError("the footer promises other rows than the file holds")
+
+    def _fetch(self, group: int, leaves: list[int]) -> None:
+        """Fills a remote file's cache by one request, where Arrow would make one for each column."""
+        if self._remote is None or not leaves:
+            return
+        parts = [self.reader.metadata.row_group(group).column(leaf) for leaf in leaves]
+        starts = [part.dictionary_page_offset or part.data_page_offset for part in parts]
+        sizes = [part.total_compressed_size for part in parts]
+        span = max(map(sum, zip(starts, sizes, strict=True))) - min(starts)
+        if 0 < span <= min(2 * sum(sizes), _MOST_FETCHED_AT_ONCE):
+            self._remote.cache = ReadAheadCache(0, self._remote.cache.fetcher, self._remote.size)
+            self._remote.seek(min(starts))
+            self._remote.read(span)
 
 
 @contextmanager
@@ -47,5 +66,5 @@ def open_parquet(url: str) -> Iterator[ParquetFile]:
             stream.seek(0)
             source = pa.BufferReader(stream.read()) if small else stream
             reader = pq.ParquetFile(source, pre_buffer=False, buffer_size=buffer, page_checksum_verification=True)
-            file = ParquetFile(url, reader)
+            file = ParquetFile(url, reader, source if isinstance(source, AbstractBufferedFile) else None)
         yield file

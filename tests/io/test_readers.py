@@ -132,6 +132,20 @@ class Flaky(MemoryFileSystem):
         return AbstractBufferedFile(self, path, mode, block_size or "default", cache_type=cache_type)
 
 
+@pytest.mark.parametrize(("unwanted", "requests"), [(0, 1 + 3), (8, 1 + 3 * 3)], ids=["together", "far apart"])
+def test_a_remote_row_group_is_one_request_unless_most_of_it_is_unwanted(tmp_path, monkeypatch, unwanted, requests):
+    random, count = np.random.default_rng(0), 300_000
+    names = ["left", *(f"other{n}" for n in range(unwanted)), "right"]
+    columns = {"event": np.arange(count)} | {name: random.random(count) for name in names}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=count // 3)
+    fsspec.register_implementation("flaky", Flaky, clobber=True)
+    monkeypatch.setattr(Flaky, "content", (tmp_path / "a.parquet").read_bytes())
+    monkeypatch.setattr(Flaky, "requests_left", requests)
+    remote, local = ([batch.table for batch in batches(url)] for url in ("flaky://a.parquet", tmp_path / "a.parquet"))
+    assert remote == local
+    assert Flaky.requests_left == 0
+
+
 def test_columns_are_mapped_and_matched_loosely(tmp_path):
     path = write(tmp_path / "a.parquet", {" Trigger No": [4], "ADC": [[1, 2, 3]]})
     assert rows(path, columns={"event": "trigger_no", "left": "adc[2]", "right": "ADC[0]"}) == [(0, 4, 3, 1)]
