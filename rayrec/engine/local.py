@@ -56,6 +56,7 @@ def private_environment(folder: str) -> dict[str, str]:
         "RAY_idle_worker_killing_time_threshold_ms": "120000",  # A new worker costs seconds of imports.
         "RAY_preload_python_modules": _TRIMMED_DATA,
         "RAY_enable_metrics_collection": "0",
+        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # The idle agent of trimmed_node.py waits on it.
         "RAY_TRAIN_METRICS_ENABLED": "0",
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "RAY_AUTH_MODE": "token",  # Loopback is open to every user of the machine.

@@ -20,7 +20,6 @@ from rayrec.core.errors import DataError, RayrecError
 from rayrec.core.method import Fitted
 from rayrec.engine.pipeline import configure, dataset_of
 from rayrec.engine.rendezvous import FileRendezvous
-from rayrec.engine.trimmed_train import TrimmedTrainer
 from rayrec.io.periodic import repeating
 from rayrec.io.publish import read_json, write_json
 from rayrec.io.storage import filesystem, is_local, remove
@@ -58,7 +57,7 @@ def _fit(request: TrainingRequest, private: bool) -> ray.train.Result:
     cpus = min(1.0, int(100 * ray.cluster_resources().get("CPU", 1) / 2 / options.workers) / 100)
     rows = dataset_of(readers, num_cpus=READER_CPUS)
     fs, path = filesystem(request.folder)
-    trainer = (TrimmedTrainer if private else DataParallelTrainer)(
+    trainer = _trainer_class(private)(
         partial(_worker, request),
         backend_config=FileRendezvous(options.gpus) if private else _torch_backend(),
         scaling_config=ray.train.ScalingConfig(
@@ -78,6 +77,14 @@ def _fit(request: TrainingRequest, private: bool) -> ray.train.Result:
         return trainer.fit()
     except ray.train.WorkerGroupError as error:
         raise RayrecError(f"training failed {MOST_RESTARTS + 1} times; a rerun resumes it. {error}") from error
+
+
+def _trainer_class(private: bool) -> type[DataParallelTrainer]:
+    if not private:
+        return DataParallelTrainer
+    from rayrec.engine.trimmed_train import TrimmedTrainer
+
+    return TrimmedTrainer
 
 
 def _torch_backend() -> BackendConfig:

@@ -1,7 +1,10 @@
 import os
 import signal
+import time
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 
 from rayrec.core.errors import InputError, JobError
@@ -29,6 +32,28 @@ def test_a_unit_that_raises_or_always_kills_its_worker_fails_alone(engine):
     assert "worker died" in results.pop(3).cause
     assert results.pop(4) == Failure("cut short", "four.csv")
     assert results == {n: n for n in range(24) if n not in (3, 4)}
+
+
+def test_a_private_ray_starts_nothing_for_a_dashboard(engine):
+    list(engine.map(Work(abs, [1, 2])))
+    titles = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            titles.append(process.cmdline()[0])
+    assert any(title.startswith("ray::") for title in titles)
+    assert not [title for title in titles if "DashboardAgent" in title or "StatsActor" in title]
+
+
+def test_ray_datas_loop_does_not_wait_for_a_second_task(engine):
+    import ray
+    from ray.data._internal.execution import streaming_executor_state
+
+    list(engine.map(Work(abs, [1])))
+    done, running = ray.put(1), ray.remote(lambda: time.sleep(60)).remote()
+    try:
+        assert streaming_executor_state.ray.wait([running, done], num_returns=2, timeout=120) == ([done], [running])
+    finally:
+        ray.cancel(running, force=True)
 
 
 def test_a_gpu_that_is_not_there_is_refused_and_not_waited_for(engine):
