@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -28,6 +28,7 @@ T = TypeVar("T")
 BEAM = BarSimulate(task="simulate", detector="psd", output="unused")
 KINDS = {"bar": ("psd", "daq"), "wires": ("dc", "tracks")}
 GROUP_ROWS = 1_000_000
+SUBMIT = ("-m", "rayrec", "submit")
 
 
 def simulated_chambers(**keys: Any) -> list[pa.Table]:
@@ -143,12 +144,10 @@ class Data:
         inputs = {source: f"{runs}/run_{{run}}.parquet"}
         return self.job(task="reconstruct", detector=detector, inputs=inputs, model=model, output=str(output))
 
-    def submit(self, kind: str, files: int, events: int, **options: Any) -> Ran:
-        """Reconstructs local runs afresh through the command line, and checks that no event was lost."""
+    def submit(self, kind: str, files: int, events: int, command: Sequence[str] = SUBMIT, **options: Any) -> Ran:
+        """Reconstructs local runs afresh, by a command that takes the job last, and checks that no event is lost."""
         output = self.scratch("output")
-        ran = python(
-            "-m", "rayrec", "submit", self.reconstruction(kind, self.runs(kind, files, events), output), **options
-        )
+        ran = python(*command, self.reconstruction(kind, self.runs(kind, files, events), output), **options)
         check_rows(output, files * events)
         return ran
 
@@ -171,7 +170,11 @@ class Data:
         return url
 
 
+def rows_in(output: Path) -> int:
+    return sum(pq.read_metadata(path).num_rows for path in output.rglob("*.parquet"))
+
+
 def check_rows(output: Path, expected: int) -> None:
-    rows = sum(pq.read_metadata(path).num_rows for path in output.rglob("*.parquet"))
+    rows = rows_in(output)
     if rows != expected:
         raise RuntimeError(f"{output} has {rows:,} rows, not {expected:,}")

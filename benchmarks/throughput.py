@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,7 +16,7 @@ from benchmarks import components, kan
 from benchmarks.data import Data, check_rows, in_process
 from benchmarks.measure import CAN_PIN, Marginal, Ran, Unavailable, core_count, on_cores, python
 from benchmarks.table import LINEAR, Row, compare, shown
-from rayrec.engine.local import private_environment, private_folder
+from rayrec.engine.local import loopback_environment, private_folder
 from rayrec.io.datafile import BATCH_ROWS
 from rayrec.io.parquet_output import ParquetOutput
 
@@ -29,10 +30,10 @@ def per_file(data: Data) -> int:
 
 
 def _plain_ray_seconds() -> float:
-    """Ray with all its own processes. The private environment only keeps it off the network."""
+    """Ray with all its own processes. Its environment keeps it off the network."""
     code = "import ray; ray.init('local', include_dashboard=False, _node_ip_address='127.0.0.1'); "
     with private_folder() as folder:
-        environment = private_environment(folder) | {"RAY_preload_python_modules": ""}
+        environment = loopback_environment(folder)
         return python("-c", code + "ray.get(ray.remote(lambda: None).remote())", environment=environment).seconds
 
 
@@ -51,16 +52,18 @@ def warm_up(data: Data, kind: str) -> bytes:
     return next(output.rglob("*.parquet")).read_bytes()
 
 
-def _one_round(data: Data, kind: str, cores: int) -> Marginal:
+def one_round(data: Data, kind: str, cores: int, **options: Any) -> Marginal:
+    """The options are those of `Data.submit`."""
     warm_up(data, kind)
     events = per_file(data)
     with on_cores(cores):
-        return Marginal.between(*((n * events, data.submit(kind, n, events).seconds) for n in (SMALL, LARGE)))
+        jobs = [(n * events, data.submit(kind, n, events, **options).seconds) for n in (SMALL, LARGE)]
+    return Marginal.between(*jobs)
 
 
 @cache
 def marginal(data: Data, kind: str) -> Marginal:
-    return Marginal.median([_one_round(data, kind, 2) for _ in range(data.size(3, 1))])
+    return Marginal.median([one_round(data, kind, 2) for _ in range(data.size(3, 1))])
 
 
 def _peer(data: Data, kind: str) -> Marginal:
@@ -117,7 +120,7 @@ def cores(data: Data) -> Iterator[Row]:
     # A shared machine's speed drifts by more than the margin, so each ratio is of neighbouring runs.
     jobs, plain = [], []
     for _ in range(data.size(5, 1)):
-        jobs.append([_one_round(data, "bar", count).rate for count in (2, 1)])
+        jobs.append([one_round(data, "bar", count).rate for count in (2, 1)])
         plain.append([_products(count) for count in (2, 1)])
     for pairs in jobs, plain:
         pairs.sort(key=lambda pair: pair[0] / pair[1])

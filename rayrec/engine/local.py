@@ -33,6 +33,16 @@ def private_folder() -> tempfile.TemporaryDirectory[str]:
 
 def private_environment(folder: str) -> dict[str, str]:
     """The whole environment for a private Ray. It must be in force before Ray is imported."""
+    return loopback_environment(folder) | {
+        "RAY_preload_python_modules": _TRIMMED_DATA,
+        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # The idle agent of trimmed_node.py waits on it.
+        "RAY_TRAIN_METRICS_ENABLED": "0",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    }
+
+
+def loopback_environment(folder: str) -> dict[str, str]:
+    """Keeps any Ray on loopback and apart from others, with all of its processes."""
     # Ray's head asks cloud metadata addresses where it is, unless it finds this file in its home folder.
     # The links keep the user's storage credentials and caches in reach.
     real_home, home = Path.home(), Path(folder, "home")
@@ -54,11 +64,7 @@ def private_environment(folder: str) -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "RAY_idle_worker_killing_time_threshold_ms": "120000",  # A new worker costs seconds of imports.
-        "RAY_preload_python_modules": _TRIMMED_DATA,
         "RAY_enable_metrics_collection": "0",
-        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # The idle agent of trimmed_node.py waits on it.
-        "RAY_TRAIN_METRICS_ENABLED": "0",
-        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "RAY_AUTH_MODE": "token",  # Loopback is open to every user of the machine.
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
