@@ -28,9 +28,7 @@ class ParquetFile(DataFile):
             self.simulated = False
 
     def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:
-        first = 0
-        paths = (self.reader.schema.column(index).path for index in range(self.reader.metadata.num_columns))
-        leaves = [index for index, path in enumerate(paths) if path in wanted or path.partition(".")[0] in wanted]
+        first, leaves = 0, [] if self._remote is None else self._leaves(wanted)
         # One reader over all row groups would keep memory from each until the end.
         for group in range(self.reader.num_row_groups):
             last = first + self.reader.metadata.row_group(group).num_rows - 1
@@ -41,6 +39,10 @@ class ParquetFile(DataFile):
                     first += batch.num_rows
                 if first != last + 1:
                     raise ValueError("the footer promises other rows than the file holds")
+
+    def _leaves(self, wanted: Mapping[str, pa.DataType]) -> list[int]:
+        paths = (self.reader.schema.column(index).path for index in range(self.reader.metadata.num_columns))
+        return [index for index, path in enumerate(paths) if path in wanted or path.partition(".")[0] in wanted]
 
     def _fetch(self, group: int, leaves: list[int]) -> None:
         """Fills a remote file's cache by one request, where Arrow would make one for each column."""
