@@ -1,0 +1,76 @@
+"""Models and outputs of every released format open, whole."""
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from safetensors.numpy import load_file
+
+import rayrec
+from rayrec.inspection import describe
+from rayrec.job.load import load_job
+from rayrec.models.folder import read_model
+from tests.inprocess import submit_in_process
+
+MODELS = {
+    "psd": ("3909a903dd0b", ["lightnet", "ratio", "mlp", "kan"]),
+    "dc": ("373826cdaca4", ["surface", "linear", "autoencoder"]),
+}
+OUTPUT_ROWS = {
+    **{f"psd-{method}": 576 for method in MODELS["psd"][1]},
+    **{f"dc-{method}": 800 for method in MODELS["dc"][1]},
+    **{"dc-clusters": 283, "dc-hits": 283, "psd-mixed": 473},
+}
+
+
+@pytest.mark.parametrize("detector", MODELS)
+def test_a_model_keeps_its_id_methods_and_every_array(unpacked, detector):
+    identity, methods = MODELS[detector]
+    arrays = load_file(unpacked / f"models/{detector}/weights-{identity}.safetensors")
+    for folder in (f"{unpacked}/models/{detector}", f"{unpacked}/models/{detector}/versions/{identity}"):
+        loaded, fits = rayrec.load_model(folder), read_model(folder).fits
+        assert (loaded.id, loaded.methods, list(loaded.metrics)) == (identity, methods, methods)
+        assert identity in describe(folder)
+        for key, array in arrays.items():
+            fit, _, name = key.partition("/")
+            np.testing.assert_array_equal(fits[fit].state[name], array)
+
+
+@pytest.mark.parametrize(("detector", "method"), [(d, method) for d in MODELS for method in MODELS[d][1]])
+def test_each_method_still_gives_its_answers(unpacked, detector, method):
+    """A later algorithm may refine them, but by far less than their errors."""
+    name, run, value, error = {
+        "psd": ("psd/flood/daq/run_0108", 108, "x", "x_sigma"),
+        "dc": ("dc/incomplete/run_0101", 101, "wire_3", "wire_sigma"),
+    }[detector]
+    then = pd.read_parquet(unpacked / f"outputs/{detector}-{method}/run={run}")
+    model = rayrec.load_model(unpacked / "models" / detector)
+    now = model.reconstruct(pd.read_parquet(unpacked / f"data/{name}.parquet"), method=method, run=run)
+    assert ((now[value] - then[value]).abs() < then[error] / 2)[then.status == "ok"].mean() > 0.98
+
+
+@pytest.mark.parametrize("output", OUTPUT_ROWS)
+def test_an_output_opens_and_says_how_it_was_made(unpacked, output):
+    folder = unpacked / "outputs" / output
+    assert len(pd.read_parquet(folder)) == OUTPUT_ROWS[output]
+    for path in (folder, next(folder.glob("run=*/*.parquet"))):
+        assert MODELS[output.partition("-")[0]][0] in describe(str(path))
+
+
+def test_the_bookkeeping_is_understood(stored):
+    for document in rayrec.status(stored / "train.yaml") + rayrec.status(stored / "reconstruct.yaml"):
+        for part in document.runs or [document]:
+            if getattr(part, "files", []) == ["spoilt.parquet"]:
+                assert part.state == "failed" or "algorithm" in document.runs[0].why
+            else:
+                assert part.state == "done" or part.why.startswith("algorithm changed from 1"), (document.target, part)
+
+
+def test_a_job_goes_on_in_its_old_outputs(stored):
+    (stored / "data/mixed/spoilt.parquet").unlink()
+    for path in stored.glob("data/**/*.parquet"):
+        path.touch()
+    assert [result.failures for result in submit_in_process(stored / "reconstruct.yaml")] == [[]] * len(OUTPUT_ROWS)
+    for document in load_job(stored / "reconstruct.yaml").documents:
+        output = document.settings.output
+        assert len(pq.read_table(output)) == pytest.approx(OUTPUT_ROWS[output.rpartition("/")[2]], rel=0.05)
