@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import uuid
 from pathlib import Path
 
@@ -17,14 +18,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
 
 
 @pytest.fixture(scope="session")
 def shared():
-    folder = ROOT.parent / "shared"
-    if not (folder / "data").is_dir():
+    if not SHARED.is_dir():
         pytest.skip("the reference data in ../shared is absent")
-    return folder
+    return SHARED
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Where the reference data is present, a test of it may not skip."""
+    report = yield
+    if report.skipped and "shared" in item.fixturenames and SHARED.is_dir():
+        report.outcome, report.longrepr = "failed", f"it skipped, though {SHARED} is there: {report.longrepr}"
+    return report
 
 
 @pytest.fixture(scope="session")
@@ -66,6 +76,15 @@ def command(package_with_ruler, tmp_path_factory):
     for process in command.started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="session")
+def mounts():
+    """The start of a command that may mount file systems, which only it sees."""
+    prefix = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("needs mount namespaces")
+    return prefix
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,13 @@
 """A small ReLU network on a CPU. A tile of events goes through every layer while it is in the first-level cache."""
 
-import numba
 from numpy import uintp
 
 from rayrec.core.arrays import Array
+from rayrec.core.compiling import compiled_with
 from rayrec.models.kan_lanes import LANES, STRIDE, add_product, filled, load, relu, store, zeroed_rows
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled_with()
 def forward(weights: Array, widths: Array, inputs: Array, outputs: Array) -> None:
     """`weights[layer, output]` holds a weight per input, then the bias. Arrays of events have one per column."""
     # Unsigned indices spare numba its test for negative ones, and indexing spares it the upkeep of views.

@@ -2,16 +2,17 @@
 
 import math
 
-import numba
 import numpy as np
 from numpy import float32
+
+from rayrec.core.compiling import compiled_with
 
 _LN2 = math.log(2)
 _EXP2 = tuple(float32(_LN2**n / math.factorial(n)) for n in range(6, -1, -1))
 _ATANH = tuple(float32(2 / n) for n in (9, 7, 5, 3, 1))
 _ROOT_HALF = int(float32(0.5**0.5).view(np.int32))
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+kernel = compiled_with(error_model="numpy", fastmath={"contract"})
 
 
 @kernel

@@ -101,10 +101,7 @@ def test_a_short_outage_of_s3_is_ridden_out(s3_lab, command, minio):
     assert s3_lab.rows() == expected
 
 
-def test_a_rerun_finishes_after_a_full_disk(lab, command):
-    namespace = ["unshare", "--map-root-user", "--mount"]
-    if subprocess.run([*namespace, "true"]).returncode:
-        pytest.skip("needs mount namespaces")
+def test_a_rerun_finishes_after_a_full_disk(lab, command, mounts):
     expected = with_a_long_file(lab)
     script = f"""
         cd {shlex.quote(lab.root)} && mkdir disk && mount -t tmpfs -o size=300k tmpfs disk
@@ -113,7 +110,7 @@ def test_a_rerun_finishes_after_a_full_disk(lab, command):
         "$@" && cp -a disk/out out
     """
     job = lab.job(lab.reconstruction(output="disk/out"))
-    status, text = command.run("submit", job, prefix=[*namespace, "sh", "-c", script, "full"])
+    status, text = command.run("submit", job, prefix=[*mounts, "sh", "-c", script, "full"])
     assert status == 0, text
     assert "No space left on device" in text and "exit status 1" in text and "Traceback" not in text
     assert lab.rows() == expected

@@ -5,13 +5,13 @@ its own, so that the first and last run on vectors.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numba import njit
 
 from rayrec.core.arrays import Array
+from rayrec.core.compiling import F, compiled_with
 from rayrec.detectors.dc.atlas import (
     HOPELESS_CHI2,
     KNOWN,
@@ -40,11 +40,10 @@ ZERO, ONE, TINY, UNKNOWN = np.array([0, 1, 1e-30, np.inf], np.float32)
 
 # These loops allocate nothing. Counting references to their arrays would take more time than their arithmetic.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def compiled(function: F) -> F:
-    return cast(F, njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return compiled_with(**_OPTIONS)(function)
 
 
 def inlined(function: F) -> F:
