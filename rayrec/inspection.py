@@ -77,7 +77,7 @@ def _listed(listing: Listing) -> list[str]:
 def _advice(path: str, contents: Contents) -> list[str]:
     suggestion = _for_banks(contents) if contents.format == "hipo" else _for_tables(contents)
     if not suggestion.fits:
-        return ["It looks like no detector's input."]
+        return ["It looks like no detector's input.", *suggestion.notes]
     best, *others = suggestion.fits
     pattern = _pattern(path)
     block = {"detector": best.detector, "inputs": {best.name: {"path": pattern, **contents.keys, **suggestion.keys}}}
@@ -123,20 +123,16 @@ def _candidates() -> list[_Candidate]:
 
 
 def _for_banks(contents: Contents) -> _Suggestion:
-    rows = {listing.name: listing.rows for listing in contents.listings}
-
-    def empty_banks(candidate: _Candidate) -> list[str]:
-        return [bank for bank in _banks(candidate) if not rows[bank]]
-
-    fits = [candidate for candidate in _candidates() if _banks(candidate) and _banks(candidate) <= rows.keys()]
-    fits.sort(key=lambda candidate: len(empty_banks(candidate)))
-    return _Suggestion(
-        fits, notes=[f"{bank} has no rows in this file." for fit in fits[:1] for bank in empty_banks(fit)]
-    )
-
-
-def _banks(candidate: _Candidate) -> set[str]:
-    return set(candidate.kind.banks.columns) if candidate.kind.banks else set()
+    """A bank counts only if it has rows: a dictionary lists those that cooking has dropped too."""
+    filled = {listing.name for listing in contents.listings if listing.rows}
+    suggestion = _Suggestion([])
+    for candidate in _candidates():
+        if banks := candidate.kind.banks:
+            if cause := banks.lacking(filled):
+                suggestion.notes.append(f"Not `{candidate.name}` of `{candidate.detector}`: {cause}.")
+            else:
+                suggestion.fits.append(candidate)
+    return suggestion
 
 
 def _for_tables(contents: Contents) -> _Suggestion:

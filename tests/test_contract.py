@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -58,3 +59,19 @@ def test_outputs_are_described_counted_and_equal_to_the_python_api(documents):
 
         model = rayrec.load_model(settings.model)
         assert model.reconstruct(events, kind=kind, run=first.run).drop_columns("run").equals(written)
+
+
+@pytest.mark.parametrize(
+    ("detector", "file", "answer"), [("psd", "psd/daq/run_0111", "x"), ("dc", "dc/incomplete/run_0101", "wire_3")]
+)
+@pytest.mark.parametrize("index", [[], ["event"], ["run", "event"]])
+def test_a_dataframes_rows_get_their_own_answers(demo, detector, file, answer, index):
+    model = rayrec.load_model(demo / "demo/models" / detector)
+    frame = pq.read_table(demo / f"demo/data/{file}.parquet").to_pandas()
+    frame["expected"] = model.reconstruct(frame)[answer]
+    frame = frame.assign(run=frame.event % 3).sample(frac=0.5, random_state=0)
+    frame = frame.set_index(index) if index else frame
+    found = model.reconstruct(frame)
+    frame["found"] = found[answer]
+    np.testing.assert_allclose(frame.found, frame.expected, atol=0.01)
+    assert found.index.equals(frame.index) and len(found.groupby("run")) == 3

@@ -4,12 +4,13 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.arrays import Json
+from rayrec.core.arrays import Array, Json, column
 from rayrec.core.contract import Reconstructor, Tally
 from rayrec.core.digest import digest
 from rayrec.core.errors import DataError
@@ -17,6 +18,7 @@ from rayrec.core.inputs import InputKind
 from rayrec.core.method import Model
 from rayrec.core.settings import resolve_path
 from rayrec.detectors import get_detector
+from rayrec.io.buffers import to_arrow
 from rayrec.io.parquet_output import plain_schema
 from rayrec.io.readers import table_batches
 from rayrec.job.load import validate
@@ -26,6 +28,8 @@ from rayrec.plan.models import choose_method
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ROW = "row of the table"
 
 
 class LoadedModel:
@@ -53,7 +57,8 @@ class LoadedModel:
     def reconstruct(self, table: Any, **options: Any) -> Any:
         """The rows that a `reconstruct` job would write for this input, with `run` first.
 
-        A pandas DataFrame gives a DataFrame; an Arrow table or a dict of columns gives an Arrow table. The options are
+        A pandas DataFrame gives a DataFrame; an Arrow table or a dict of columns gives an Arrow table. Where each input
+        row gives one, the rows keep their order, and a DataFrame its index. The options are
         `method`, `columns` (as in a job), `kind` (the input's name, where the columns leave it open), `run` (for a
         table without that column), and any other key of the detector's `reconstruct` documents.
         """
@@ -62,17 +67,24 @@ class LoadedModel:
         columns, run = options.pop("columns", None) or {}, options.pop("run", None)
         name = options.pop("kind", None) or self._kind_of(rows, columns)
         reconstructor = self._reconstructor(name, options)
-        parts, tallies = [], defaultdict[int, Tally](Tally)
-        for batch in table_batches(rows, self._kinds[name], columns):
+        kind = replace(self._kinds[name], optional={**self._kinds[name].optional, _ROW: pa.int64()})
+        parts, places, tallies = [], [], defaultdict[int, Tally](Tally)
+        for batch in table_batches(rows.append_column(_ROW, to_arrow(np.arange(len(rows)))), kind, columns):
             number = batch.run if run is None else run
-            part, tally = reconstructor(number, batch.table)
+            part, tally = reconstructor(number, batch.table.drop_columns(_ROW))
+            places += [] if kind.grouped else [_rows_behind(part, batch.table)]
             tallies[number] += tally
             parts.append(part.add_column(0, "run", pa.array(np.full(len(part), number, dtype=np.int64))))
         for number, tally in tallies.items():
             for text in (*tally.notes, *self._detector.warnings(self._model, tally)):
                 warnings.warn(f"run {number}: {text}", stacklevel=2)
         output = pa.concat_tables(parts).cast(plain_schema(parts[0].schema))
-        return output.to_pandas() if is_pandas else output
+        if kind.grouped:
+            return output.to_pandas() if is_pandas else output
+        place = np.concatenate(places)
+        if (place[1:] < place[:-1]).any():  # The batches went run by run.
+            output, place = output.take(np.argsort(place)), np.sort(place)
+        return _with_index(output.to_pandas(), table.index.take(place)) if is_pandas else output
 
     def _kind_of(self, table: pa.Table, columns: Mapping[str, str]) -> str:
         """The first kind of input that lacks the fewest columns. The reader names any that it does lack."""
@@ -95,6 +107,18 @@ class LoadedModel:
             conditions = self._detector.conditions(settings, self._model.layout)
             self._ready[key] = self._detector.reconstructor(settings, conditions, self._model, method)
         return self._ready[key]
+
+
+def _rows_behind(output: pa.Table, batch: pa.Table) -> Array:
+    """The input row of each output row. A detector may have left out some events."""
+    rows = column(batch, _ROW)
+    return rows if len(output) == len(batch) else rows[np.isin(column(batch, "event"), column(output, "event"))]
+
+
+def _with_index(frame: "pd.DataFrame", index: "pd.Index") -> "pd.DataFrame":
+    """A level loses its name where a column has it too, or pandas would refuse to sort or group by that name."""
+    frame.index = index.set_names([None if name in frame.columns else name for name in index.names])
+    return frame
 
 
 def load_model(path: str | os.PathLike[str]) -> LoadedModel:

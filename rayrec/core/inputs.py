@@ -1,15 +1,20 @@
 """What a detector asks of the readers, and what they hand back."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import pyarrow as pa
 
+from rayrec.core.arrays import Array, column
+
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows of one run: `event` (int64), then the kind's columns in the kind's types."""
+    """Rows of one run: `event` (int64), then the kind's columns in the kind's types.
+
+    From a file of banks it also has `entry`, the event's place in the file, since event numbers may repeat there.
+    """
 
     run: int
     table: pa.Table
@@ -24,7 +29,28 @@ class Banks:
     columns: Mapping[str, tuple[str, ...]]
     """The columns to read, by bank."""
     decode: Callable[[int, Mapping[str, pa.Table]], Iterator[Batch]]
-    """Takes a count of whole events and a table per bank, whose `entry` column numbers those events from 0."""
+    """Takes a count of whole events and a table per bank, whose `entry` column numbers those events from 0.
+
+    Its batches keep that column.
+    """
+    kept_by: Mapping[str, str] = field(default_factory=dict)
+    """By bank, the processing whose files have it."""
+
+    def lacking(self, present: Container[str]) -> str | None:
+        """What to say of a file that has only those banks, unless they suffice."""
+        absent = [bank for bank in self.columns if bank not in present]
+        advice = [f"{bank} is kept by {self.kept_by[bank]}" for bank in absent if bank in self.kept_by]
+        return ". ".join([f"no event has the bank {' or '.join(absent)}", *advice]) if absent else None
+
+
+@dataclass(frozen=True)
+class EventShape:
+    """How the rows of a whole event look, so that two events with one number are noticed."""
+
+    section: str
+    """The column of the detector's independent parts."""
+    layer: str
+    """The column of the layers that a particle crosses."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +62,16 @@ class InputKind:
     """Read where the file has them."""
     grouped: bool = False
     """An event has many rows, so the file needs an `event` column, and no batch may cut an event in two."""
+    shape: EventShape | None = None
+    """For a grouped kind."""
+    shares_events: bool = False
+    """Each row stands alone, but neighbours with one number are one event, and no batch parts them."""
     banks: Banks | None = None
+
+
+def event_identity(table: pa.Table) -> Array:
+    """Per row of a batch, a number that the rows of one event share."""
+    return column(table, "entry" if "entry" in table.column_names else "event")
 
 
 class TrainingData(Protocol):

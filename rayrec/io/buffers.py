@@ -14,5 +14,5 @@ def to_arrow(values: Array, valid: Array | None = None) -> pa.Array:
 
 
 def to_numpy(column: pa.ChunkedArray) -> Array:
-    """A read-only view of a column that has rows and no nulls."""
+    """A read-only view of a column that has no nulls."""
     return np.from_dlpack(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from rayrec.core.arrays import Array, run_starts
 from rayrec.core.errors import InputError
 from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.datafile import BATCH_ROWS
@@ -38,26 +39,26 @@ def by_run(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
     if (runs[1:] < runs[:-1]).any():
         order = np.argsort(runs, kind="stable")
         runs, table = runs[order], table.take(to_arrow(order))
-    starts = [0, *(np.flatnonzero(runs[1:] != runs[:-1]) + 1).tolist()]
+    starts = run_starts(runs).tolist()
     for start, stop in zip(starts, [*starts[1:], len(runs)], strict=True):
         yield int(runs[start]), table.slice(start, stop - start)
 
 
-def _keys(table: pa.Table) -> list[str]:
+def event_keys(table: pa.Table) -> list[str]:
     return ["run", "event"] if "run" in table.column_names else ["event"]
 
 
 def _key(table: pa.Table, row: int) -> Key:
-    return tuple(table[name][row].as_py() for name in _keys(table))
+    return tuple(table[name][row].as_py() for name in event_keys(table))
 
 
-def _span(table: pa.Table, key: Key) -> tuple[int, int]:
-    """Where the rows of one event start and stop in a sorted table."""
+def _rows_up_to(table: pa.Table, key: Key) -> int:
+    """Where the rows of one event stop in a sorted table."""
     low, high = 0, table.num_rows
-    for name, value in zip(_keys(table), key, strict=True):
+    for name, value in zip(event_keys(table), key, strict=True):
         values = to_numpy(table[name])[low:high]
         low, high = low + int(values.searchsorted(value, "left")), low + int(values.searchsorted(value, "right"))
-    return low, high
+    return int(high)
 
 
 def in_order(tables: Iterable[pa.Table]) -> bool:
@@ -78,19 +79,20 @@ def in_order(tables: Iterable[pa.Table]) -> bool:
 def sort_rows(table: pa.Table) -> pa.Table:
     if in_order([table]):
         return table
-    return table.take(to_arrow(np.lexsort([to_numpy(table[name]) for name in reversed(_keys(table))])))
+    return table.take(to_arrow(np.lexsort([to_numpy(table[name]) for name in reversed(event_keys(table))])))
 
 
-def whole_events(url: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Moves the edges between sorted tables to the edges between events."""
+def whole_events(url: str, tables: Iterable[pa.Table], needed: bool = True) -> Iterator[pa.Table]:
+    """Moves the edges between tables to the edges between events. An endless event is cut, unless it is `needed`."""
     held = None
     for table in tables:
         if held is not None:
-            _, stop = _span(table, _key(held, -1))
-            if stop:
-                held, table = pa.concat_tables([held, table.slice(0, stop)]).combine_chunks(), table.slice(stop)
-                if held.num_rows - _span(held, _key(held, -1))[0] > MOST_EVENT_ROWS:
-                    cause = f"event {_key(held, -1)[-1]} has over {MOST_EVENT_ROWS:,} rows"
+            if _key(table, 0) == (last := _key(held, -1)):
+                stop = int(np.append(_event_starts(table), table.num_rows)[1])
+                if held.num_rows - _event_starts(held)[-1] + stop <= MOST_EVENT_ROWS:
+                    held, table = pa.concat_tables([held, table.slice(0, stop)]).combine_chunks(), table.slice(stop)
+                elif needed:
+                    cause = f"event {last[-1]} has over {MOST_EVENT_ROWS:,} rows"
                     raise InputError(url, f"{cause}; is the `event` column really the event number?")
             if not table.num_rows:
                 continue
@@ -98,6 +100,10 @@ def whole_events(url: str, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         held = table
     if held is not None:
         yield held
+
+
+def _event_starts(table: pa.Table) -> Array:
+    return run_starts(*(to_numpy(table[name]) for name in event_keys(table)))
 
 
 def sorted_on_disk(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -136,7 +142,7 @@ def _merged(files: list[Path]) -> Iterator[pa.Table]:
         bound = min(_key(head, -1) for head in heads.values())
         parts = []
         for stream, head in list(heads.items()):
-            _, stop = _span(head, bound)
+            stop = _rows_up_to(head, bound)
             parts.append(head.slice(0, stop))
             heads[stream] = rest = head.slice(stop)
             # Topping up every head, and not only the empty one, lets each round take a block from all of them.

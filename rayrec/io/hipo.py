@@ -3,8 +3,10 @@
 import shutil
 import struct
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +16,7 @@ import pyarrow as pa
 
 from rayrec.core.errors import DataError, InputError, LayoutError, suggest
 from rayrec.core.inputs import Banks, Batch
-from rayrec.io.buffers import to_arrow
+from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.datafile import blamed_on, open_binary
 from rayrec.io.storage import is_local
 
@@ -24,17 +26,25 @@ _DAMAGED = "it is cut short, damaged or not a HIPO file"
 
 
 def read_banks(url: str, banks: Banks) -> Iterator[Batch]:
+    """A dictionary lists banks that cooking has dropped too, so only the file's end shows that one is absent."""
+    seen, rows, skipped = set[str](), 0, Counter[str]()
     with open_hipo(url) as chain:
         selection = _selection(url, chain, banks)
         for start, stop in _chunks(chain):
             with blamed_on(url, f"entries {start} to {stop - 1} are damaged"):
                 tables = _tables(chain, selection, start, stop)
-            for bank, names in banks.columns.items():
-                tables.setdefault(bank, _no_rows(names))
+            seen |= {bank for bank, table in tables.items() if table.num_rows}
             try:
-                yield from banks.decode(stop - start, tables)
+                for batch in banks.decode(stop - start, tables):
+                    rows += batch.table.num_rows
+                    skipped.update(batch.skipped)
+                    entry = to_arrow(to_numpy(batch.table["entry"]) + start)
+                    yield replace(batch, table=batch.table.drop_columns("entry").append_column("entry", entry))
             except DataError as error:
                 raise InputError(url, f"entries {start} to {stop - 1}: {error}") from error
+        if chain.num_entries and not rows:
+            causes = ", ".join(f"{cause}: {count:,}" for cause, count in skipped.items())
+            raise InputError(url, banks.lacking(seen) or f"none of its events can be used ({causes})")
 
 
 def check_banks(url: str, banks: Banks) -> None:
@@ -79,13 +89,14 @@ def _check_complete(url: str, stream: IO[bytes]) -> int:
 
 
 def _selection(url: str, chain: oxihipo.Chain, banks: Banks) -> list[tuple[str, tuple[str, ...]]]:
-    selection = [(bank, names) for bank, names in banks.columns.items() if bank in chain]
-    for bank, names in selection:
+    if cause := banks.lacking(chain):
+        raise LayoutError(url, cause)
+    for bank, names in banks.columns.items():
         stored = chain.columns(bank)
         for name in names:
             if name not in stored:
                 raise LayoutError(url, f"bank {bank} has no column '{name}'; {suggest(name, stored)}")
-    return selection
+    return list(banks.columns.items())
 
 
 def _chunks(chain: oxihipo.Chain) -> Iterator[tuple[int, int]]:
@@ -103,7 +114,7 @@ def _tables(
     chain: oxihipo.Chain, selection: list[tuple[str, tuple[str, ...]]], start: int, stop: int
 ) -> dict[str, pa.Table]:
     tables = {}
-    for bank, offsets, columns in chain.read_columns(selection, start, stop, 1) if selection else ():
+    for bank, offsets, columns in chain.read_columns(selection, start, stop, 1):
         if len(offsets) - 1 != stop - start:
             raise ValueError("the index promises other events than the records hold")
         arrays = {
@@ -112,7 +123,3 @@ def _tables(
         }
         tables[bank] = pa.Table.from_arrays(list(arrays.values()), names=list(arrays))
     return tables
-
-
-def _no_rows(names: tuple[str, ...]) -> pa.Table:
-    return pa.Table.from_arrays([pa.nulls(0, pa.int64())] * (len(names) + 1), names=["entry", *names])

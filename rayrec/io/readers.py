@@ -14,6 +14,7 @@ from rayrec.core.inputs import Banks, Batch, InputKind
 from rayrec.core.settings import Input
 from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.columns import Column, Request, typed_tables
+from rayrec.io.counter_wrap import regrouped
 from rayrec.io.datafile import BATCH_ROWS, Chunk, DataFile, entries_from
 from rayrec.io.grouping import by_run, gathered, in_order, sort_rows, sorted_on_disk, whole_events
 from rayrec.io.parquet import open_parquet
@@ -42,7 +43,9 @@ def read_batches(url: str, source: Input, kind: InputKind, run: int | None) -> I
         from rayrec.io.hipo import read_banks
 
         batches = read_banks(url, banks)
-        yield next(batches, None) or Batch(run or 0, _empty({"event": pa.int64(), **kind.required}))
+        yield next(batches, None) or Batch(
+            run or 0, _empty({"event": pa.int64(), **kind.required, "entry": pa.int64()})
+        )
         yield from batches
         return
     request = _request(kind, source.columns, with_run=run is None)
@@ -148,7 +151,9 @@ def _empty(types: Mapping[str, pa.DataType]) -> pa.Table:
 
 def _batches(file: DataFile, columns: dict[str, Column], kind: InputKind, run: int) -> Iterator[Batch]:
     names = ["event", *(name for name in columns if name not in ("event", "run"))]
-    tables = whole_events(file.url, _sorted(file, columns)) if kind.grouped else gathered(typed_tables(file, columns))
+    tables = _events(file, columns, kind) if kind.grouped else gathered(typed_tables(file, columns))
+    if kind.shares_events and "event" in columns:
+        tables = whole_events(file.url, tables, needed=False)
     rows = 0
     for table in tables:
         if "event" not in columns:
@@ -162,12 +167,17 @@ def _batches(file: DataFile, columns: dict[str, Column], kind: InputKind, run: i
         yield Batch(run, _empty({"event": pa.int64()} | {name: columns[name].type for name in names[1:]}))
 
 
-def _sorted(file: DataFile, columns: dict[str, Column]) -> Iterable[pa.Table]:
-    """The rows by run and event. Only a pass over those two columns can show that a large file is safe to stream."""
+def _events(file: DataFile, columns: dict[str, Column], kind: InputKind) -> Iterable[pa.Table]:
+    """Whole events, by run and number. Only a pass over those columns can show that a large file is safe to stream."""
     start = list(islice(gathered(typed_tables(file, columns)), 2))
-    if len(start) < 2:
-        return map(sort_rows, start)
+    is_small = len(start) < 2
     keys = {name: column for name, column in columns.items() if name in ("run", "event")}
-    ordered = in_order(start) and in_order(typed_tables(file, keys))
-    tables = gathered(typed_tables(file, columns))
-    return tables if ordered else sorted_on_disk(tables)
+    ordered = in_order(start) and (is_small or in_order(typed_tables(file, keys)))
+    tables = start if is_small else gathered(typed_tables(file, columns))
+    if ordered:
+        return whole_events(file.url, tables)
+
+    def regroup(tables: Iterable[pa.Table]) -> Iterable[pa.Table]:
+        return whole_events(file.url, map(sort_rows, tables) if is_small else sorted_on_disk(tables))
+
+    return regrouped(file.url, tables, kind.shape, regroup) if kind.shape else regroup(tables)

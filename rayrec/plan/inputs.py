@@ -56,13 +56,15 @@ def probe_file(match: Match, source: Input, kind: InputKind, shares_run: bool) -
 
 
 def probe_first(matches: Sequence[Match], source: Input, kind: InputKind) -> Probe | None:
-    """A fault in the first readable file is the job's mistake. Unreadable files are left to fail alone."""
-    shared = shared_runs(matches)
+    """It is the job's mistake if none of the first readable files suits it. Otherwise a bad file fails alone."""
+    shared, faults = shared_runs(matches), []
     for match in matches[:MOST_PROBES]:
         try:
             return probe_file(match, source, kind, match.run in shared)
         except LayoutError as error:
-            raise JobError(str(error)) from error
+            faults.append(error)
         except (InputError, FileNotFoundError, PermissionError):
             continue
+    if faults:
+        raise JobError(str(faults[0])) from faults[0]
     return None

@@ -1,5 +1,8 @@
 """HIPO files, written with the banks' real column types."""
 
+import re
+from dataclasses import replace
+
 import awkward as ak
 import fsspec
 import numpy as np
@@ -8,10 +11,13 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
+from rayrec.core.errors import InputError, JobError
 from rayrec.core.settings import Input
 from rayrec.detectors.dc import banks, inputs
 from rayrec.detectors.dc.selection import select
+from rayrec.inspection import describe
 from rayrec.io.readers import read_batches
+from rayrec.models.folder import identified, save_model
 from tests.dc import chamber
 from tests.inprocess import submit_in_process
 
@@ -35,8 +41,8 @@ def schemas(request):
     return {line.split()[0]: dict(entry.split("/") for entry in line.split()[-1].split(",")) for line in lines}
 
 
-def write(path, events, schemas=USED):
-    with oxihipo.recreate(path, compression="lz4") as writer:
+def write(path, events, schemas=USED, **options):
+    with oxihipo.recreate(path, compression="lz4", **options) as writer:
         data = {}
         for bank in schemas.keys() & {name for event in events for name in event}:
             writer.new_bank(bank, schemas[bank])
@@ -111,9 +117,73 @@ def test_a_track_that_names_an_absent_cluster_is_counted(tmp_path, track):
 
 @pytest.mark.parametrize("kind", [*inputs.TRAINING.values(), *inputs.RECONSTRUCTION.values()])
 def test_every_event_of_a_real_file_is_counted(shared, kind):
-    batches = read(str(shared / "data/clas12/no_dc_rows.hipo"), kind)
-    assert sum(sum(batch.skipped.values()) for batch in batches) == 101
-    assert not any(len(batch.table) for batch in batches)
+    batches = read(str(shared / "data/cooked/cooked.hipo"), kind)
+    assert sum(sum(batch.skipped.values()) + len(batch.table["entry"].unique()) for batch in batches) == 50
+    with pytest.raises(InputError, match="no event has the bank"):
+        read(str(shared / "data/clas12/no_dc_rows.hipo"), kind)
+
+
+@pytest.fixture
+def submit(tmp_path, model):
+    """Reconstructs a.hipo as one kind of input."""
+    save_model(str(tmp_path / "model"), identified(replace(model, provenance={"data": None})))
+
+    def submit(kind):
+        job = f"{{task: reconstruct, detector: dc, inputs: {{{kind}: a.hipo}}, model: model, output: out}}"
+        (tmp_path / "job.yaml").write_text(job)
+        return submit_in_process(tmp_path / "job.yaml")[0]
+
+    return submit
+
+
+@pytest.mark.parametrize("kind", ["tracks", "clusters", "hits"])
+def test_entries_that_share_a_number_stay_apart(tmp_path, known_tracks, submit, kind, monkeypatch):
+    monkeypatch.setattr("rayrec.io.hipo.CHUNK_EVENTS", 50)
+    tracks = np.rint(known_tracks[:400] * 6) / 6
+    events = [event_of(11, 1 + n % 100, wires) for n, wires in enumerate(tracks)]
+    path = write(tmp_path / "a.hipo", events, max_record_bytes=100_000)
+    assert submit(kind).summary[0].startswith("400 events")
+    rows = ds.dataset(tmp_path / "out", partitioning="hive").to_table()
+    entry = rows["entry"].to_numpy()
+    assert len(set(entry)) == len(rows) > 390
+    np.testing.assert_array_equal(rows["event"], 1 + entry % 100)
+    np.testing.assert_allclose(chamber.wires_in(rows), tracks[entry], atol=1)
+
+    trained_on = [chamber.wires_in(select(batch, kind).table) for batch in read(path, inputs.TRAINING[kind])]
+    np.testing.assert_allclose(np.concatenate(trained_on), tracks, rtol=1e-6)
+
+
+def test_an_event_with_two_tracks_counts_once(tmp_path, track, submit):
+    events = [event_of(5, number, track + number) for number in (1, 2)]
+    path = write(tmp_path / "a.hipo", [event | {banks.TB_TRACKS: event[banks.TB_TRACKS] * 2} for event in events])
+    assert submit("tracks").summary == ["2 events from 1 file, run 5", "4 rows: ok 4"]
+    assert select(*read(path, inputs.TRACKS), "tracks").tally.cuts.events_in == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "bank", "cooking"),
+    [
+        ("clusters", banks.HB_CLUSTERS, "unfiltered"),
+        ("hits", banks.HB_HITS, "dchv"),
+        ("tracks", banks.TB_CLUSTERS, "level3"),
+    ],
+)
+def test_a_file_without_the_bank_fails_and_names_the_cooking(tmp_path, track, submit, kind, bank, cooking):
+    decoded = {banks.CONFIG: [{"run": 5, "event": 1}]}
+    cause = f"a.hipo: no event has the bank .*{bank}.*{cooking}"
+    write(tmp_path / "a.hipo", [decoded])
+    with pytest.raises(JobError, match=cause):
+        submit(kind)
+    path = write(tmp_path / "a.hipo", [dict.fromkeys(USED, ()) | decoded], overwrite=True)
+    [failure] = submit(kind).failures
+    assert re.search(cause, failure)
+    assert not list(tmp_path.glob("out/run=*"))
+    assert "no detector's input" in describe(path) and cooking in describe(path)
+
+
+def test_a_file_with_no_usable_event_fails(tmp_path, track, submit):
+    write(tmp_path / "a.hipo", [event_of(0, 1, track)])
+    assert submit("clusters").failures[0].endswith("none of its events can be used (run 0: 1)")
 
 
 def test_a_job_trains_and_reconstructs_from_remote_files(tmp_path, known_tracks):

@@ -15,18 +15,19 @@ from rayrec.io.readers import Probe, probe
 from tests.io.reading import BAR, batches, rows
 
 EVENTS = 300
-EXPECTED = [(7, 1000 + n, n) for n in range(EVENTS) for _ in range((n + 1) % 3 if n < EVENTS - 1 else 1)]
+EXPECTED = [(7, 1000 + n, n, n) for n in range(EVENTS) for _ in range((n + 1) % 3 if n < EVENTS - 1 else 1)]
 
 
 def decode(events, tables):
     config, hits = tables["RUN::config"], tables["DC::hits"]
     assert config["entry"].to_pylist() == list(range(events))
-    assert (tables["NOT::there"].num_rows, tables["NOT::there"].column_names) == (0, ["entry", "id"])
-    yield Batch(7, pa.table({"event": config["event"].take(hits["entry"]), "wire": hits["wire"]}))
+    yield Batch(
+        7, pa.table({"event": config["event"].take(hits["entry"]), "wire": hits["wire"], "entry": hits["entry"]})
+    )
 
 
 def kind(wire="wire"):
-    columns = {"RUN::config": ("event",), "DC::hits": (wire,), "NOT::there": ("id",)}
+    columns = {"RUN::config": ("event",), "DC::hits": (wire,)}
     return InputKind({"wire": pa.float32()}, grouped=True, banks=Banks(columns, decode))
 
 
@@ -59,7 +60,7 @@ def test_a_remote_file_leaves_no_copy_behind(tmp_path, monkeypatch):
 
 def test_no_events_give_one_empty_batch(tmp_path):
     (batch,) = batches(write(tmp_path / "a.hipo", events=0), kind(), run=4)
-    assert (batch.run, batch.table.num_rows, batch.table.column_names) == (4, 0, ["event", "wire"])
+    assert (batch.run, batch.table.num_rows, batch.table.column_names) == (4, 0, ["event", "wire", "entry"])
 
 
 def test_a_cut_anywhere_is_an_error(tmp_path):

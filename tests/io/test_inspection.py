@@ -73,10 +73,9 @@ def test_banks_without_rows_are_only_counted(tmp_path):
     assert "A::empty" not in text and "no detector's input" in text
 
 
-def test_a_real_hipo_file(shared):
-    path = shared / "data/clas12/no_dc_rows.hipo"
-    assert suggested(path)[0] == "dc"
-    assert "HitBasedTrkg::Clusters has no rows" in describe(str(path))
+def test_a_real_hipo_file_is_an_input_only_if_its_banks_have_rows(shared):
+    assert suggested(shared / "data/cooked/cooked.hipo")[0] == "dc"
+    assert "no detector's input" in describe(str(shared / "data/clas12/no_dc_rows.hipo"))
 
 
 def test_names_stay_text(tmp_path):

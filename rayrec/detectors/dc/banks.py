@@ -13,6 +13,13 @@ CONFIG = "RUN::config"
 HB_CLUSTERS, HB_HITS = "HitBasedTrkg::Clusters", "HitBasedTrkg::Hits"
 TB_TRACKS, TB_CLUSTERS, TB_HITS = (f"TimeBasedTrkg::TB{name}" for name in ("Tracks", "Clusters", "Hits"))
 MEMBERS = tuple(f"Cluster{k}_ID" for k in range(1, SUPERLAYERS + 1))
+_SCHEMAS = {
+    HB_CLUSTERS: "no stock schema",
+    HB_HITS: "the schema dchv",
+    TB_CLUSTERS: "the schemas dcalign, dchv and level3",
+    TB_HITS: "the schemas calib, mon, dcalign and dchv",
+}
+KEPT_BY = {bank: f"unfiltered cooking and by {kept}; DSTs and decoded files lack it" for bank, kept in _SCHEMAS.items()}
 
 Rows = tuple[Array, Arrays, dict[str, Array]]
 """Each row's entry, the columns, and the entries that cannot be used, by cause."""
@@ -33,14 +40,14 @@ def _banks(columns: Mapping[str, tuple[str, ...]], to_rows: Callable[[Mapping[st
         causes |= {name: np.bincount(entries, minlength=events) > 0 for name, entries in faults.items()}
         cause = np.select(list(causes.values()), range(len(causes)), len(causes))
         run = np.maximum(run, 0)
-        table = pa.table({"event": event[entry]} | values)
+        table = pa.table({"event": event[entry], **values, "entry": entry})
         for number in np.unique(run):
             counts = np.bincount(cause[run == number], minlength=len(causes))
             skipped = {name: int(count) for name, count in zip(causes, counts, strict=False) if count}
             kept = ((run == number) & (cause == len(causes)))[entry]
             yield Batch(int(number), table if kept.all() else table.filter(kept), skipped)
 
-    return Banks({CONFIG: ("run", "event"), **columns}, decode)
+    return Banks({CONFIG: ("run", "event"), **columns}, decode, KEPT_BY)
 
 
 def _plain(bank: str, cluster: str, wire: str, true_track: str | None = None) -> Banks:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.arrays import Array, column
+from rayrec.core.arrays import Array, column, run_starts
 from rayrec.core.errors import DataError
+from rayrec.core.inputs import event_identity
 from rayrec.detectors.dc.completion import refuse_scaled
 from rayrec.detectors.dc.geometry import HIGHEST_WIRE, LOWEST_WIRE, SECTORS, SUPERLAYERS
 
@@ -20,7 +21,9 @@ class Clusters:
     """Sorted by `plane`, then wire, then id."""
 
     events: Array
-    """The number of each event that has any row, ascending."""
+    """The number of each event that has any row."""
+    entries: Array | None
+    """Each event's place in its file, where numbers may repeat."""
     repeated: Array
     """Per event: two clusters of one superlayer have the same id, as when two events have one number. None is kept."""
     bad_wires: int
@@ -33,14 +36,6 @@ class Clusters:
     """The true track, or 0."""
 
 
-def run_starts(*keys: Array) -> Array:
-    """The first row of each stretch over which all the keys stay the same."""
-    new = np.arange(len(keys[0])) == 0
-    for key in keys:
-        new[1:] |= key[1:] != key[:-1]
-    return np.flatnonzero(new)
-
-
 def _from_zero(table: pa.Table, name: str, count: int) -> Array:
     values = column(table, name)
     if len(wrong := np.flatnonzero((values < 1) | (values > count))):
@@ -51,7 +46,8 @@ def _from_zero(table: pa.Table, name: str, count: int) -> Array:
 
 def tidy(table: pa.Table, hits: bool) -> Clusters:
     """With `hits`, a cluster's wire is the mean of its rows: the paper's equation 2."""
-    events, index = np.unique(column(table, "event"), return_inverse=True)
+    identities, first_rows, index = np.unique(event_identity(table), return_index=True, return_inverse=True)
+    events, entries = column(table, "event")[first_rows], identities if "entry" in table.column_names else None
     plane = (index * SECTORS + _from_zero(table, "sector", SECTORS)) * SUPERLAYERS
     plane += _from_zero(table, "superlayer", SUPERLAYERS)
     ids, wire = column(table, "cluster"), column(table, "wire")
@@ -81,4 +77,4 @@ def tidy(table: pa.Table, hits: bool) -> Clusters:
     order = np.argsort(plane << 31 | wire.view(np.int32), kind="stable")
     order = order[~repeated[plane[order] // (SECTORS * SUPERLAYERS)]]
     bad_wires = int(np.count_nonzero(used & ~sound))
-    return Clusters(events, repeated, bad_wires, plane[order], ids[order], wire[order], track[order])
+    return Clusters(events, entries, repeated, bad_wires, plane[order], ids[order], wire[order], track[order])

@@ -21,7 +21,7 @@ from rayrec.detectors.dc.settings import ChamberReconstruction, ChamberSimulatio
 
 class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstruction]):
     title = "CLAS12 drift chambers"
-    algorithm = 1
+    algorithm = 2
     whole_runs = False
     simulate_settings = ChamberSimulation
     train_settings = ChamberTraining

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayrec.core.arrays import Array, Arrays
+from rayrec.core.arrays import Array, Arrays, run_starts
 from rayrec.detectors.dc.atlas import for_kernels
-from rayrec.detectors.dc.clusters import Clusters, run_starts
+from rayrec.detectors.dc.clusters import Clusters
 from rayrec.detectors.dc.geometry import SUPERLAYERS
 from rayrec.detectors.dc.settings import Finding
 

@@ -10,6 +10,7 @@ from rayrec.detectors.dc.geometry import CLUSTER_COLUMNS, WIRE_COLUMNS
 from rayrec.io.buffers import to_arrow
 
 _EVENT = described("event", pa.int64(), "The event's number", nullable=False)
+_ENTRY = described("entry", pa.int64(), "The event's place in its HIPO file, from 0", nullable=False)
 _COMPLETION = [
     *(
         described(name, pa.float32(), f"Average wire in superlayer {k}, measured or inferred", "wire")
@@ -56,3 +57,7 @@ def found_table(event: Array, sector: Array, done: Completed, ids: Array, presen
     clusters = [to_arrow(*pair) for pair in zip(ids, present, strict=True)]
     columns = [to_arrow(event), to_arrow(sector), *_completion(done), *clusters, to_arrow(score.astype(np.float32))]
     return pa.Table.from_arrays(columns, schema=FOUND)
+
+
+def with_entries(rows: pa.Table, entry: Array) -> pa.Table:
+    return rows.append_column(_ENTRY, to_arrow(entry))

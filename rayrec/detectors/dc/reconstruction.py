@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.arrays import column
+from rayrec.core.arrays import column, run_starts
 from rayrec.core.contract import Tally
 from rayrec.core.cuts import CutFlow, Cuts
+from rayrec.core.inputs import event_identity
 from rayrec.detectors.dc import examples, output
 from rayrec.detectors.dc.clusters import REPEATED, tidy
 from rayrec.detectors.dc.completion import Completer, refuse_scaled, wire_rows
@@ -26,8 +27,10 @@ class CompleteTracks:
         done = self.completer(wires)
         counts = count_maps(done, np.zeros(len(table), dtype=np.int8), 1)
         counts |= count_closure(self.completer, done, event, one_in=8)
-        shown = examples.of_tracks(event, done)
-        return output.tracks_table(event, done), Tally(CutFlow(len(table), len(table)), counts, shown)
+        rows, events = output.tracks_table(event, done), len(run_starts(event_identity(table)))
+        if "entry" in table.column_names:
+            rows = output.with_entries(rows, column(table, "entry"))
+        return rows, Tally(CutFlow(events, events), counts, examples.of_tracks(event, done))
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class FindTracks:
         index, sector = np.divmod(found.sectors.repeat(found.tracks), SECTORS)
         event, sector = clusters.events[index], sector.astype(np.int8)
         rows = output.found_table(event, sector + 1, done, clusters.id[found.members], present, found.score)
+        if clusters.entries is not None:
+            rows = output.with_entries(rows, clusters.entries[index])
 
         has_track = np.bincount(index, minlength=len(clusters.events)) > 0
         crowded = np.bincount(found.sectors[found.crowded] // SECTORS, minlength=len(clusters.events)) > 0

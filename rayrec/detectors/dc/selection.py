@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.arrays import Array
+from rayrec.core.arrays import Array, run_starts
 from rayrec.core.contract import Selected, Tally
 from rayrec.core.cuts import CutFlow, Cuts
-from rayrec.core.inputs import Batch
+from rayrec.core.inputs import Batch, event_identity
 from rayrec.core.split import identity_key
-from rayrec.detectors.dc.clusters import REPEATED, run_starts, tidy
+from rayrec.detectors.dc.clusters import REPEATED, tidy
 from rayrec.detectors.dc.completion import refuse_scaled, wire_rows
 from rayrec.detectors.dc.geometry import HIGHEST_WIRE, LOWEST_WIRE, SECTORS, SUPERLAYERS, WIRE_COLUMNS
 
@@ -22,11 +22,14 @@ def select(batch: Batch, kind: str) -> Selected:
 
 
 def _from_tracks(table: pa.Table) -> tuple[Array, Cuts, tuple[str, ...]]:
-    wires, cuts = wire_rows(table), Cuts(len(table))
+    wires, events = wire_rows(table), run_starts(event_identity(table))
     refuse_scaled(wires)
-    cuts.require("a segment is missing", ((wires != 0) & ~np.isnan(wires)).all(axis=0))
-    cuts.require("a wire is outside 1 to 112", np.all((wires >= LOWEST_WIRE) & (wires <= HIGHEST_WIRE), 0))
-    return wires[:, cuts.passed], cuts, ()
+    inside = np.all((wires >= LOWEST_WIRE) & (wires <= HIGHEST_WIRE), axis=0)
+    complete = np.all((wires != 0) & ~np.isnan(wires), axis=0)
+    cuts = Cuts(len(events))  # An event passes if any of its tracks does.
+    cuts.require("a segment is missing", np.logical_or.reduceat(complete, events))
+    cuts.require("a wire is outside 1 to 112", np.logical_or.reduceat(inside, events))
+    return wires[:, inside], cuts, ()
 
 
 def _from_clusters(table: pa.Table, hits: bool) -> tuple[Array, Cuts, tuple[str, ...]]:
