@@ -12,6 +12,10 @@ class JobError(RayrecError):
     """A mistake in the command or the job: exit status 2."""
 
 
+class NoInputError(JobError):
+    """No file is there yet. A watch goes on waiting for one."""
+
+
 class StorageError(RayrecError):
     """Storage failed, through no fault of the file, so a later try may succeed."""
 
@@ -30,6 +34,10 @@ class InputError(RayrecError):
 
 class LayoutError(InputError):
     """A readable file lacks what the job asks of it, such as a column or a tree."""
+
+
+class AccessError(InputError):
+    """A file could not be reached. That may pass without any change to the file."""
 
 
 class DataError(RayrecError):

@@ -4,8 +4,16 @@ import os
 import re
 from typing import Any
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s:@]*:(?![0-9]+/)[^\s@]*@|(?<=://)[^/\s@]+@")
-_QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\"]*=[^\s'\"]*")
+_USER_INFO = re.compile(
+    r"""(?<=://)(?:
+        [^/\s:?\[]*:(?![0-9]+(?:[/\s:,?]|$))        # a user, and then not a port,
+        (?:[^/\n]*@|[^\s@]*@)(?:[^\s?]*@)?          # but a password, which may hold @, / or spaces
+        | (?<!abfs://)(?<!abfss://)(?<!wasb://)(?<!wasbs://)(?<!\baz://)  # On Azure, a container stands here.
+        [^/\s?]+@                                   # a user or a token alone
+    )""",
+    re.VERBOSE,
+)
+_QUERY = re.compile(r"(://[^\s?]*\?)[^\s\"]*[^\s'\":,]")
 _SECRET_ENDINGS = ("SECRET", "TOKEN", "PASSWORD", "ACCESS_KEY_ID", "_KEY")
 _SHORTEST_SECRET = 12  # A shorter value, such as "admin", is likely to be an innocent part of a path too.
 
@@ -13,6 +21,11 @@ _SHORTEST_SECRET = 12  # A shorter value, such as "admin", is likely to be an in
 def redact(text: str) -> str:
     """Hides the user, password and query of each URL, and the values of secret environment variables."""
     return _hidden(text, _secrets())
+
+
+def is_stored_form(stored: str, path: str) -> bool:
+    """Whether a stored path is this one, though an earlier release may have hidden more or less of it."""
+    return redact(stored) in (redact(path), redact(re.sub("://[^/]*@", "://***@", path)))
 
 
 def redact_json(value: Any) -> Any:

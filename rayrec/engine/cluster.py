@@ -4,12 +4,16 @@ import asyncio
 import json
 import logging
 import os
-import tempfile
+import re
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from aiohttp import ClientError
 
 from rayrec.core.arrays import Json
 from rayrec.core.errors import JobError, RayrecError
@@ -17,9 +21,17 @@ from rayrec.core.redact import redact
 from rayrec.engine.launch import DRIVER, PACKAGE, relay
 from rayrec.engine.local import QUIET
 from rayrec.io.storage import is_local
+from rayrec.io.temporary import temporary_folder
 from rayrec.job.load import Job
 from rayrec.job.paths import paths_in
 from rayrec.tasks.events import Ended, Event, Progress
+
+T = TypeVar("T")
+
+RECONNECT_SECONDS = 300.0
+SILENCE_SECONDS = 60.0
+"""A connection can die without a sign, so a log that is quiet for so long is opened anew."""
+_BROKEN = (OSError, ClientError, RuntimeError)
 
 
 def check_shippable(job: Job, shared_filesystem: bool) -> None:
@@ -44,49 +56,85 @@ def submit_to_cluster(order: Json, address: str, wait: bool, emit: Callable[[Eve
         raise JobError(f"--address {address}: give the Jobs API, such as http://head:8265")
     emit(Progress("Submitting"))
     name = f"rayrec-{uuid.uuid4().hex[:12]}"
-    with _quiet_client_settings(), _cluster_faults(address), tempfile.TemporaryDirectory() as folder:
+    with _quiet_client_settings(), _cluster_faults(address), temporary_folder("rayrec-order-") as folder:
         from ray.job_submission import JobSubmissionClient
 
         client = JobSubmissionClient(address)
         Path(folder, "order.json").write_text(json.dumps(order))
-        client.submit_job(
-            entrypoint=f"python -m {DRIVER} cluster order.json",
-            submission_id=name,
-            runtime_env={"working_dir": folder, "py_modules": [str(PACKAGE)], "env_vars": QUIET},
-        )
-        if not wait:
-            return name, Ended(0)
+        runtime = {"working_dir": folder, "py_modules": [str(PACKAGE)], "env_vars": QUIET}
         try:
-            return name, relay(_log_lines(client, name), emit)
+            _through_breaks(partial(_submit, client, name, runtime))
+            return name, relay(_log_lines(client, name), emit) if wait else Ended(0)
         except KeyboardInterrupt:
-            client.stop_job(name)
+            try:
+                client.stop_job(name)
+            except _BROKEN as error:
+                raise RayrecError(_lost(address, name, error)) from error
             raise
+        except _BROKEN as error:
+            raise RayrecError(_lost(address, name, error)) from error
+
+
+def _lost(address: str, name: str, error: BaseException) -> str:
+    return (
+        f"{address}: lost touch with the cluster, where the job {name} may still be running ({error}). "
+        f"`rayrec status` shows how far it has come, and `ray job stop --address {address} {name}` ends it"
+    )
+
+
+def _through_breaks(request: Callable[[], T]) -> T:
+    """Repeats a request for as long as the cluster may take to come back."""
+    deadline = time.monotonic() + RECONNECT_SECONDS
+    while True:
+        try:
+            return request()
+        except _BROKEN:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
+
+
+def _submit(client: Any, name: str, runtime: Json) -> None:
+    try:
+        client.submit_job(entrypoint=f"python -m {DRIVER} cluster order.json", submission_id=name, runtime_env=runtime)
+    except RuntimeError as error:
+        if f"{name} already exists" in str(error):
+            return  # An earlier try arrived, and only its answer was lost.
+        if re.search("status code 50[234]", str(error)):  # From a proxy on the way.
+            raise
+        raise RayrecError(f"the cluster refused the job: {error}") from error
 
 
 def _log_lines(client: Any, name: str) -> Iterator[str]:
     """The driver's lines as they come, through broken connections, and then the cluster's word on the job."""
     seen = 0
-    with asyncio.Runner() as runner:
-        while True:
-            ended = client.get_job_status(name).is_terminal()
-            texts = [client.get_job_logs(name)] if ended else _pull(runner, client.tail_job_logs(name))
-            rest, number = "", 0
-            for text in texts:
-                *lines, rest = (rest + text).split("\n")
-                yield from lines[max(seen - number, 0) :]
-                number += len(lines)
-                seen = max(seen, number)
-            if ended:
-                yield (client.get_job_info(name).message or "").partition(", last available logs")[0]
-                return
+    while True:
+        job = _through_breaks(partial(client.get_job_info, name))
+        ended = job.status.is_terminal()
+        rest, number = "", 0
+        for text in [_through_breaks(partial(client.get_job_logs, name))] if ended else _tail(client, name):
+            *lines, rest = (rest + text).split("\n")
+            yield from lines[max(seen - number, 0) :]
+            number += len(lines)
+            seen = max(seen, number)
+        if ended:
+            yield (job.message or "").partition(", last available logs")[0]
+            return
 
 
-def _pull(runner: asyncio.Runner, stream: Any) -> Iterator[str]:
+def _tail(client: Any, name: str) -> Iterator[str]:
+    """The log from its start, until the job ends or the connection breaks or falls silent."""
+    stream = client.tail_job_logs(name)
+
     async def next_text() -> str | None:
-        return await anext(stream, None)
+        return await asyncio.wait_for(anext(stream, None), SILENCE_SECONDS)
 
-    while (text := runner.run(next_text())) is not None:
-        yield text
+    with asyncio.Runner() as runner:
+        try:
+            while (text := runner.run(next_text())) is not None:
+                yield text
+        except _BROKEN:
+            time.sleep(1)
 
 
 @contextmanager
@@ -103,12 +151,11 @@ def _quiet_client_settings() -> Iterator[None]:
 
 @contextmanager
 def _cluster_faults(address: str) -> Iterator[None]:
-    from aiohttp import ClientError
     from ray.exceptions import AuthenticationError
 
     try:
         yield
     except AuthenticationError as error:
         raise JobError(f"{address} refused the token; set RAY_AUTH_TOKEN to the cluster's") from error
-    except (OSError, ClientError, RuntimeError) as error:
+    except _BROKEN as error:
         raise RayrecError(f"{address}: cannot reach the cluster's Jobs API: {error}") from error

@@ -1,15 +1,17 @@
 """What every file format gives the readers, and how a library's failure becomes a named input fault."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import pyarrow as pa
 
-from rayrec.core.errors import InputError, RayrecError
-from rayrec.io.storage import filesystem, is_local, is_storage_fault
+from rayrec.core.errors import AccessError, InputError, RayrecError
+from rayrec.io.storage import WEB, ask, filesystem, is_local, is_storage_fault
+from rayrec.io.temporary import temporary_folder
 
 BATCH_ROWS = 1 << 18
 
@@ -39,15 +41,33 @@ class DataFile(ABC):
         """Streams some columns from the start, one pass at a time. The types are hints, for formats that have none."""
 
 
-def open_binary(url: str, **remote_options: Any) -> IO[bytes]:
-    """Opens a file for reading, and refuses an empty one."""
-    fs, path = filesystem(url)
-    with blamed_on(url, "it cannot be opened"):
-        file = fs.open(path, "rb", **({} if is_local(url) else remote_options))
-    if not file.size:
-        file.close()
-        raise InputError(url, "the file is empty (0 bytes)")
-    return cast(IO[bytes], file)
+@contextmanager
+def open_binary(url: str, **remote_options: Any) -> Iterator[IO[bytes]]:
+    """Opens a file for reading at any place, and refuses an empty one."""
+    if is_local(url) and os.path.exists(url) and not (os.path.isfile(url) or os.path.isdir(url)):
+        raise InputError(url, "it is a pipe, socket or device, not a file; save its data to a file first")
+    with ExitStack() as cleanup:
+        with blamed_on(url, "it cannot be opened"):
+            options = {} if is_local(url) else remote_options
+            if url.startswith(WEB) and not _serves_ranges(url):
+                copy = os.path.join(cleanup.enter_context(temporary_folder("rayrec-download-")), "input")
+                fs, path = filesystem(url)
+                fs.get_file(path, copy)
+                file = cleanup.enter_context(filesystem(copy)[0].open(copy, "rb"))
+            else:
+                file = cleanup.enter_context(ask(url, lambda fs, path: fs.open(path, "rb", **options)))
+        if not file.size:
+            raise InputError(url, "the file is empty (0 bytes)")
+        yield file
+
+
+def _serves_ranges(url: str) -> bool:
+    """A plain web server sends only whole files."""
+    with ask(url, lambda fs, path: fs.open(path, "rb", cache_type="none")) as file:
+        try:
+            return bool(file.seek(1) and file.read(1))
+        except ValueError:
+            return False
 
 
 @contextmanager
@@ -61,9 +81,9 @@ def blamed_on(url: str, cause: str) -> Iterator[None]:
         if is_storage_fault(error):
             raise
         if isinstance(error, FileNotFoundError):
-            raise InputError(url, "there is no such file") from error
+            raise AccessError(url, "there is no such file") from error
         if isinstance(error, PermissionError):
-            raise InputError(url, "permission to read it was denied") from error
+            raise AccessError(url, "permission to read it was denied") from error
         if isinstance(error, IsADirectoryError):
             raise InputError(url, "it is a folder, not a file") from error
         detail = "".join(filter(str.isprintable, " ".join(str(error).split())))[:200] or type(error).__name__

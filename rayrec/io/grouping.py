@@ -1,6 +1,5 @@
 """Regroups streams of rows: into even batches, by run, and into whole events."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain, count
 from pathlib import Path
@@ -12,6 +11,7 @@ from rayrec.core.arrays import Array, run_starts
 from rayrec.core.errors import InputError
 from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.datafile import BATCH_ROWS
+from rayrec.io.temporary import temporary_folder
 
 MOST_EVENT_ROWS = 1_000_000
 _FAN_IN = 64
@@ -108,7 +108,7 @@ def _event_starts(table: pa.Table) -> Array:
 
 def sorted_on_disk(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """A merge sort by run and event, through temporary files, that holds about one batch in memory."""
-    with tempfile.TemporaryDirectory(prefix="rayrec-sort-") as folder:
+    with temporary_folder("rayrec-sort-") as folder:
         paths = (Path(folder, str(number)) for number in count())
         files = [_spill(iter([sort_rows(table)]), next(paths)) for table in tables]
         while len(files) > _FAN_IN:

@@ -2,7 +2,6 @@
 
 import shutil
 import struct
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -19,6 +18,7 @@ from rayrec.core.inputs import Banks, Batch
 from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.datafile import blamed_on, open_binary
 from rayrec.io.storage import is_local
+from rayrec.io.temporary import temporary_folder
 
 CHUNK_EVENTS = 1 << 14
 _HEADER_BYTES = 56
@@ -55,7 +55,7 @@ def check_banks(url: str, banks: Banks) -> None:
 @contextmanager
 def open_hipo(url: str, dictionary_only: bool = False) -> Iterator[oxihipo.Chain]:
     """oxihipo opens local paths only, and takes some as patterns, so it gets a plainly named link or copy."""
-    with tempfile.TemporaryDirectory(prefix="rayrec-hipo-") as folder:
+    with temporary_folder("rayrec-hipo-") as folder:
         path = Path(folder, "input.hipo")
         with open_binary(url, cache_type="none") as stream, blamed_on(url, _DAMAGED):
             dictionary_end = _check_complete(url, stream)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rayrec.core.arrays import Json
 from rayrec.core.errors import JobError
 from rayrec.io.publish import read_json, write_json
-from rayrec.io.storage import list_files, remove, with_retries
+from rayrec.io.storage import list_files, remove
 
 FORMAT_VERSION = 1
 
@@ -29,7 +29,7 @@ class OwnedFiles:
 
     def _present(self, names: Collection[str]) -> set[str]:
         depth = 1 + max((name.count("/") for name in names), default=0)
-        return set(names) & set(with_retries(lambda: list_files(self.folder, depth), self.folder))
+        return set(names) & set(list_files(self.folder, depth))
 
     def is_current(self, recipe: Json) -> bool:
         record = self.record()

@@ -12,6 +12,7 @@ from fsspec.spec import AbstractBufferedFile
 from rayrec.io.datafile import BATCH_ROWS, Chunk, DataFile, blamed_on, entries_from, open_binary
 from rayrec.io.storage import is_local
 
+_MOST_VALUES = 1 << 22
 _LOCAL_BUFFER = 1 << 16
 _REMOTE_BUFFER = 4 << 20
 _MOST_FETCHED_AT_ONCE = 32 << 20
@@ -21,28 +22,39 @@ class ParquetFile(DataFile):
     def __init__(self, url: str, reader: pq.ParquetFile, remote: AbstractBufferedFile | None) -> None:
         self.url, self._remote = url, remote
         self.reader = reader
-        self.names = reader.schema_arrow.names
+        self._schema = reader.schema_arrow
+        self.names = self._schema.names
         try:
             self.simulated = json.loads(reader.metadata.metadata[b"rayrec"])["simulated"] is True
         except (KeyError, TypeError, ValueError, RecursionError):
             self.simulated = False
 
     def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:
-        first, leaves = 0, [] if self._remote is None else self._leaves(wanted)
+        first, is_flat = 0, not any(pa.types.is_nested(self._schema.field(name).type) for name in wanted)
+        leaves = [] if is_flat and self._remote is None else self._leaves(wanted)
         # One reader over all row groups would keep memory from each until the end.
         for group in range(self.reader.num_row_groups):
             last = first + self.reader.metadata.row_group(group).num_rows - 1
             with blamed_on(self.url, f"entries {first} to {last} are damaged"):
                 self._fetch(group, leaves)
-                for batch in self.reader.iter_batches(BATCH_ROWS, [group], list(wanted), use_threads=False):
+                for batch in self.reader.iter_batches(
+                    self._batch_rows(group, leaves), [group], list(wanted), use_threads=False
+                ):
                     yield Chunk(pa.Table.from_batches([batch]), entries_from(first))
                     first += batch.num_rows
                 if first != last + 1:
                     raise ValueError("the footer promises other rows than the file holds")
 
     def _leaves(self, wanted: Mapping[str, pa.DataType]) -> list[int]:
+        prefixes = tuple(f"{name}." for name in wanted)
         paths = (self.reader.schema.column(index).path for index in range(self.reader.metadata.num_columns))
-        return [index for index, path in enumerate(paths) if path in wanted or path.partition(".")[0] in wanted]
+        return [index for index, path in enumerate(paths) if f"{path}.".startswith(prefixes)]
+
+    def _batch_rows(self, group: int, leaves: list[int]) -> int:
+        """Arrow decodes every element of an array, so the wider the rows, the fewer at a time."""
+        rows = self.reader.metadata.row_group(group)
+        values = sum(rows.column(leaf).num_values for leaf in leaves)
+        return int(max(1, min(BATCH_ROWS, rows.num_rows * _MOST_VALUES // max(1, values))))
 
     def _fetch(self, group: int, leaves: list[int]) -> None:
         """Fills a remote file's cache by one request, where Arrow would make one for each column."""

@@ -11,10 +11,10 @@ from typing import Any
 
 from rayrec.core.digest import digest
 from rayrec.core.errors import JobError, StorageError
-from rayrec.io.storage import filesystem, is_local, read_bytes, remove, with_retries
+from rayrec.io.storage import OBJECT_STORES, ask, is_local, read_bytes, remove, with_retries
+from rayrec.io.temporary import raise_if_full
 
 _DRAFT = ".rayrec-draft."
-_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs", "memory"}
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -52,9 +52,11 @@ class Draft:
             os.makedirs(os.path.dirname(self.url), exist_ok=True)
             os.replace(self.path, self.url)
             return
-        fs, target = filesystem(self.url)
-        if self.url.partition("://")[0] in _OBJECT_STORES:
-            with_retries(lambda: fs.put_file(self.path, target), self.url)
+        ask(self.url, self._upload)
+
+    def _upload(self, fs: Any, target: str) -> None:
+        if self.url.startswith(OBJECT_STORES):
+            fs.put_file(self.path, target)
         else:
             folder = target.rpartition("/")[0]
             fs.makedirs(folder, exist_ok=True)
@@ -64,8 +66,9 @@ class Draft:
     def __enter__(self) -> "Draft":
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         remove(self.path)
+        raise_if_full(error, os.path.dirname(self.url) if is_local(self.url) else None)
 
 
 def sweep_drafts(folder: str) -> None:
@@ -100,7 +103,7 @@ def write_json(url: str, value: Any, indent: int | None = 1) -> None:
 def read_json(url: str) -> Any:
     """None where there is no such file."""
     try:
-        return json.loads(with_retries(lambda: read_bytes(url), url))
+        return json.loads(read_bytes(url))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, RecursionError) as error:
@@ -121,5 +124,7 @@ def check_writable(folder: str) -> None:
             trial = f"{folder}/_trial-{uuid.uuid4().hex}"
             write_bytes(trial, b"")
             remove(trial)
-    except (OSError, NotImplementedError, StorageError) as error:
+    except StorageError:
+        raise
+    except Exception as error:  # A file system that cannot write says so in its own way.
         raise JobError(f"cannot write to {folder}: {getattr(error, 'strerror', None) or error}") from error

@@ -18,6 +18,7 @@ from rayrec.io.counter_wrap import regrouped
 from rayrec.io.datafile import BATCH_ROWS, Chunk, DataFile, entries_from
 from rayrec.io.grouping import by_run, gathered, in_order, sort_rows, sorted_on_disk, whole_events
 from rayrec.io.parquet import open_parquet
+from rayrec.io.storage import without_query
 from rayrec.io.text import open_text
 
 MOST_SIDE_TABLE_ROWS = 10_000_000
@@ -95,7 +96,7 @@ def format_of(url: str, source: Input | None = None) -> str:
     if source and source.format:
         return source.format
     for name, endings in ENDINGS.items():
-        if url.lower().endswith(endings):
+        if without_query(url).lower().endswith(endings):
             return name
     fix = f"set `format` to one of {', '.join(ENDINGS)}" if source else "end it in .csv, .parquet or .root"
     raise LayoutError(url, f"its name does not tell its format; {fix}")

@@ -9,6 +9,7 @@ from typing import Any
 import awkward as ak
 import pyarrow as pa
 import uproot
+from fsspec.implementations.local import LocalFileOpener
 
 from rayrec.core.errors import InputError, LayoutError, suggest
 from rayrec.io.columns import match_name
@@ -159,8 +160,9 @@ def open_root(url: str) -> Iterator[RootFile]:
         with blamed_on(url, _DAMAGED):
             size = stream.seek(0, 2)
             # With a URL, uproot merges the requests for nearby baskets and sends them together.
-            remote = {} if is_local(url) else filesystem(url)[0].storage_options
-            file = uproot.ReadOnlyFile(stream if is_local(url) else url, **options, **remote)
+            is_remote = not is_local(url) and not isinstance(stream, LocalFileOpener)
+            remote = filesystem(url)[0].storage_options if is_remote else {}
+            file = uproot.ReadOnlyFile(url if is_remote else stream, **options, **remote)
         with file:
             if size < file.fEND:
                 raise InputError(url, f"it is cut short: it has {size:,} of its {file.fEND:,} bytes")

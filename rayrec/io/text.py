@@ -15,6 +15,7 @@ import pyarrow.csv as arrow_csv
 from rayrec.core.errors import InputError
 from rayrec.io.columns import Request
 from rayrec.io.datafile import Chunk, DataFile, blamed_on, open_binary
+from rayrec.io.storage import without_query
 from rayrec.io.text_header import COMMENT, MOST_LINES_ABOVE, SPACES, find_header, is_numeric, split, without_empty_tail
 from rayrec.io.text_numbers import MISSING, Ambiguous, Notation
 
@@ -199,6 +200,6 @@ def _single_spaced(block: str) -> str:
 def open_text(url: str, request: Request, decimal: str | None, fix: str) -> Iterator[TextFile]:
     """`fix` tells the user how to settle an ambiguous number."""
     with open_binary(url, block_size=4 << 20) as stream:
-        raw = gzip.open(stream) if url.lower().endswith(".gz") else stream  # noqa: SIM115
+        raw = gzip.open(stream) if without_query(url).lower().endswith(".gz") else stream  # noqa: SIM115
         with io.TextIOWrapper(raw, encoding="utf-8-sig") as text:
             yield TextFile(url, text, request, decimal, fix)

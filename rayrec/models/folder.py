@@ -19,7 +19,7 @@ from rayrec.core.digest import digest
 from rayrec.core.errors import JobError
 from rayrec.core.method import Fitted, Model
 from rayrec.io.publish import read_json, write_bytes, write_json
-from rayrec.io.storage import read_bytes, remove, stat, with_retries
+from rayrec.io.storage import read_bytes, remove, stat
 
 FORMAT = "rayrec-model"
 FORMAT_VERSION = 1
@@ -72,7 +72,7 @@ def _weights_url(folder: str, model_id: str) -> str:
 
 
 def _exists(url: str, most_bytes: int) -> bool:
-    entry = with_retries(lambda: stat(url), url)
+    entry = stat(url)
     if entry and entry.size > most_bytes:
         raise JobError(f"{url}: {entry.size // 2**20} MiB is past the limit of {most_bytes // 2**20} MiB")
     return entry is not None
@@ -103,7 +103,7 @@ def read_model(folder: str, manifest: Json | None = None) -> Model:
     url = next((url for url in urls if _exists(url, MOST_WEIGHTS_BYTES)), None)
     if url is None:
         raise JobError(f"{urls[0]}: the model's weights are missing")
-    weights = with_retries(lambda: read_bytes(url), url)
+    weights = read_bytes(url)
     if hashlib.sha256(weights).hexdigest() != manifest["weights_sha256"]:
         raise JobError(f"{url}: damaged: it does not match the checksum in model.json")
     try:

@@ -10,6 +10,7 @@ from rayrec.core.contract import Tally
 from rayrec.core.cuts import CutFlow
 from rayrec.core.method import Model
 from rayrec.core.page import Paragraph, Plot, Section, Table
+from rayrec.core.redact import redact
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +26,7 @@ def statuses(tally: Tally) -> dict[str, int]:
 
 
 def warnings_section(warnings: list[str]) -> list[Section]:
+    warnings = [redact(text) for text in warnings]
     blocks: list[Paragraph | Table] = [Paragraph(text, warning=True) for text in warnings[:MOST_WARNINGS_SHOWN]]
     if len(warnings) > MOST_WARNINGS_SHOWN:
         blocks.append(Table("warnings", "All warnings.", [{"warning": text} for text in warnings]))
