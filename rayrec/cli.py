@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import rayrec
-from rayrec.core.errors import InputError, JobError, RayrecError
+from rayrec.core.errors import InputError, JobError, NoInputError, RayrecError
 from rayrec.core.redact import redact_json
 from rayrec.terminal import say, status_lines
 
@@ -79,6 +79,9 @@ def submit(
     job: JobFile,
     runs: Runs = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and why.")] = False,
+    retrain: Annotated[
+        bool, typer.Option("--retrain", help="Train on the files that are left, though others are archived.")
+    ] = False,
     watch: Annotated[str | None, typer.Option(help="Submit again at this interval, such as 30s, 10m or 2h.")] = None,
     address: Annotated[
         str | None,
@@ -91,26 +94,30 @@ def submit(
 ) -> None:
     """Run what is new or outdated in a job, on a private local Ray or on a cluster."""
 
-    def once() -> int:
-        outcome = rayrec.submit(job, runs=runs, address=address, wait=wait, shared_filesystem=shared_filesystem)
+    def once(retrain: bool) -> int:
+        outcome = rayrec.submit(
+            job, runs=runs, retrain=retrain, address=address, wait=wait, shared_filesystem=shared_filesystem
+        )
         if not wait:
             say(f"Submitted as {outcome.cluster_job}. `rayrec status {job}` shows how far it has come.")
         return outcome.exit_status
 
     pause = None if watch is None else _seconds(watch)
     if dry_run:
-        say("\n".join([*status_lines(rayrec.status(job, runs=runs)), "A dry run: nothing was written."]))
+        say(
+            "\n".join(
+                [*status_lines(rayrec.status(job, runs=runs, retrain=retrain)), "A dry run: nothing was written."]
+            )
+        )
         return
     if pause is None:
-        raise typer.Exit(once())
+        raise typer.Exit(once(retrain))
     if not wait:
         raise JobError("--watch waits for each submission, so it cannot go with --no-wait")
-    from rayrec.plan.inputs import NoInputError
-
     has_started = False
     while True:
         try:
-            once()
+            once(retrain and not has_started)
             has_started = True
         except RayrecError as error:
             # A watch outlives an outage or an edit in progress, but does not start on a job that is wrong.
@@ -134,7 +141,7 @@ def status(
     runs: Runs = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
-    """Show, per run, what is done, new, outdated or failed, and why."""
+    """Show, per run, what is done, new, outdated, failed or stale, and why."""
     statuses = rayrec.status(job, runs=runs)
     if as_json:
         print(json.dumps({"documents": redact_json([asdict(each) for each in statuses])}, indent=1))

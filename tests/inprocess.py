@@ -31,9 +31,9 @@ class InProcessEngine:
         return self.cpus
 
 
-def submit_in_process(path, runs=None, engine=None):
+def submit_in_process(path, runs=None, engine=None, retrain=False):
     """The Result of each document. A mistake in the job raises JobError."""
-    job, ranges, events = load_job(path), runs and RunRanges.parse(runs), []
+    job, ranges, events = load_job(path).retraining(retrain), runs and RunRanges.parse(runs), []
     plans = plan_job(job, ranges)
     check_outputs(job, plans)
     run_job(job, plans, ranges, Context(engine or InProcessEngine(), events.append))

@@ -22,15 +22,16 @@ class Outcome:
     """The job's id, where it went through a cluster's Jobs API."""
 
 
-def status(path: str | os.PathLike[str], *, runs: str | None = None) -> list[Status]:
+def status(path: str | os.PathLike[str], *, runs: str | None = None, retrain: bool = False) -> list[Status]:
     """What `submit` would do with each document and run, and why. It writes nothing, and starts no Ray."""
-    return [plan.status for plan in plan_job(load_job(path), _parse(runs))]
+    return [plan.status for plan in plan_job(load_job(path).retraining(retrain), _parse(runs))]
 
 
 def submit(
     path: str | os.PathLike[str],
     *,
     runs: str | None = None,
+    retrain: bool = False,
     address: str | None = None,
     wait: bool = True,
     shared_filesystem: bool = False,
@@ -39,7 +40,7 @@ def submit(
     """Does what is new or outdated in a job, as `rayrec submit` does. A mistake in the job raises JobError."""
     from rayrec.terminal import Terminal
 
-    job, ranges = load_job(path), _parse(runs)
+    job, ranges = load_job(path).retraining(retrain), _parse(runs)
     if not wait and address in (None, "auto"):
         raise JobError("--no-wait needs the --address of a cluster's Jobs API")
     results: list[Result] = []

@@ -116,8 +116,12 @@ class Detector(ABC, Generic[S, T, R]):
         return {}
 
     def conditions(self, settings: T | R, layout: Json) -> Conditions:
-        """Reads the side files, before Ray starts. Raises JobError or InputError."""
+        """Reads the side files, before Ray starts. Raises JobError or InputError, and NoInputError if none is there."""
         return Conditions()
+
+    def check_run(self, conditions: Conditions, run: int) -> None:
+        """Raises DataError if the side files do not allow a run to be reconstructed, so that a dry run can tell."""
+        return
 
     @property
     def surveys(self) -> bool:

@@ -139,6 +139,8 @@ class ReconstructSettings(TaskSettings):
     """The folder for a monitoring report on every run in the output."""
     data: Literal["measured", "simulated"] | None = None
     """Labels the report. Files from rayrec's simulators are labelled by themselves."""
+    allow_copies: bool = False
+    """Reconstruct a file even if its events are already in the output, from another file."""
     workers: PositiveInt | None = None
     """The most Ray tasks at once. Left out: one per CPU."""
     gpus: Literal[0, 1] = 0

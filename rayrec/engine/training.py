@@ -42,6 +42,7 @@ def train(request: TrainingRequest, emit: Callable[[Event], None], private: bool
             # Ray's own list of checkpoints is not written in one step, so a kill or a full disk can spoil it.
             remove(f"{request.folder}/{_RUN}", recursive=True)
             result = _fit(request, private)
+    request.lease.check()
     if error := read_json(f"{request.folder}/error.json"):
         raise DataError(error)
     assert result.checkpoint is not None
@@ -106,6 +107,8 @@ def _device(gpus: int) -> str:
 def _worker(request: TrainingRequest) -> None:
     import torch  # noqa: F401  (It takes seconds, in which Ray starts the actor that hands out the data.)
 
+    if not request.lease.is_held():
+        return  # An error would only make Ray start the workers again.
     context = ray.train.get_context()
     rank, workers = context.get_world_rank(), context.get_world_size()
     shard = ray.train.get_dataset_shard("train")
@@ -127,6 +130,7 @@ def _worker(request: TrainingRequest) -> None:
         nonlocal shown_at
         if rank == 0 and time.monotonic() - shown_at > PROGRESS_SECONDS:
             shown_at = time.monotonic()
+            request.lease.check()
             write_json(f"{request.folder}/progress.json", asdict(progress))
 
     stage = Stage()

@@ -11,10 +11,11 @@ from rayrec.core.arrays import Json
 from rayrec.io.storage import filesystem
 
 FOOTER_KEY = "rayrec"
+FORMAT_VERSION = 1
 
 
 class ParquetOutput:
-    """Gathers small tables into row groups. The file opens with the first group, so many can be in work at once."""
+    """Gathers small tables into row groups. Without `finish`, the file is not one to publish."""
 
     def __init__(self, path: str, group_rows: int = 100_000, most_group_rows: int | None = None) -> None:
         self._path, self._group_rows, self._most_group_rows = path, group_rows, most_group_rows
@@ -45,7 +46,7 @@ class ParquetOutput:
         writer.add_key_value_metadata({**schema.metadata, b"ARROW:schema": base64.b64encode(schema.serialize())})
         writer.close()
 
-    def abandon(self) -> None:
+    def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
 

@@ -1,7 +1,7 @@
 """A job: validated documents, in order."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
@@ -25,6 +25,10 @@ class Document(Generic[S]):
     settings: S
     where: str
     """The file and line, for messages."""
+    job_outputs: tuple[str, ...] = ()
+    """The data sets that its job writes."""
+    retrain: bool = False
+    """Train even though some of the files that the model was trained on are gone."""
 
     @property
     def detector(self) -> AnyDetector:
@@ -35,16 +39,33 @@ class Document(Generic[S]):
 class Job:
     documents: list[Document[Any]]
 
+    @classmethod
+    def of(cls, documents: list[Document[Any]]) -> "Job":
+        outputs = tuple(each.settings.output for each in documents if each.settings.task == "reconstruct")
+        return cls([replace(each, job_outputs=outputs) for each in documents])
+
+    def retraining(self, retrain: bool) -> "Job":
+        return Job([replace(each, retrain=retrain) for each in self.documents])
+
     def to_json(self) -> list[Json]:
         """With variables and paths resolved, so that it means the same in another process."""
         return [
-            {"where": each.where, "settings": each.settings.model_dump(mode="json", exclude_unset=True, by_alias=True)}
+            {
+                "where": each.where,
+                "retrain": each.retrain,
+                "settings": each.settings.model_dump(mode="json", exclude_unset=True, by_alias=True),
+            }
             for each in self.documents
         ]
 
     @classmethod
     def from_json(cls, documents: list[Json]) -> "Job":
-        return cls([Document(validate(RawDocument(d["settings"]), d["where"], "/"), d["where"]) for d in documents])
+        return cls.of(
+            [
+                Document(validate(RawDocument(d["settings"]), d["where"], "/"), d["where"], retrain=d["retrain"])
+                for d in documents
+            ]
+        )
 
 
 def settings_type(detector: AnyDetector, task: str) -> type[TaskSettings]:
@@ -72,7 +93,7 @@ def load_job(path: str | os.PathLike[str]) -> Job:
     ]
     if not documents:
         raise JobError(f"{name}: the job file is empty; `rayrec init` writes starter jobs")
-    return Job(documents)
+    return Job.of(documents)
 
 
 def validate(raw: RawDocument, name: str, folder: str) -> Any:

@@ -1,5 +1,6 @@
 """Finds the paths in settings, and the settings that are left without them."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,8 +9,9 @@ from pydantic_core import to_jsonable_python
 
 from rayrec.core.arrays import Json
 from rayrec.core.settings import ResolvedPath, TaskSettings
+from rayrec.io.storage import is_local
 
-_NOT_PHYSICS = {"task", "detector", "model", "output", "report", "workers", "gpus"}
+_NOT_PHYSICS = {"task", "detector", "model", "output", "report", "workers", "gpus", "allow_copies"}
 
 
 def paths_in(value: Any) -> Iterator[str]:
@@ -24,6 +26,11 @@ def paths_in(value: Any) -> Iterator[str]:
 
 def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder}/")
+
+
+def real_path(path: str) -> str:
+    """With links resolved."""
+    return os.path.realpath(path) if is_local(path) else path
 
 
 def physics_settings(settings: TaskSettings) -> Json:

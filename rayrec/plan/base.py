@@ -5,7 +5,8 @@ from typing import Literal, Protocol
 
 from rayrec.core.arrays import Json
 
-State = Literal["done", "new", "outdated", "failed"]
+State = Literal["done", "new", "outdated", "failed", "stale"]
+"""`stale` is outdated work that no submission will redo, since its input is archived."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class RunStatus:
     state: State
     why: str
     files: list[str]
+    archived: bool = False
+    """Some of its output has no input any more."""
 
 
 @dataclass(frozen=True)

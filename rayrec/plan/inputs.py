@@ -1,21 +1,21 @@
 """Finds a document's input files, and probes the first readable one."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
-from rayrec.core.errors import InputError, JobError, LayoutError, suggest
+from rayrec.core.errors import InputError, JobError, LayoutError, NoInputError, suggest
 from rayrec.core.inputs import InputKind
 from rayrec.core.settings import Input
 from rayrec.io.patterns import Match, Pattern
 from rayrec.io.readers import Probe, probe
-from rayrec.io.storage import list_files, with_retries
-from rayrec.job.paths import is_within
+from rayrec.io.storage import WEB, is_local, list_files, with_retries
+from rayrec.job.load import Document
+from rayrec.job.paths import is_within, real_path
 
 MOST_PROBES = 20
-
-
-class NoInputError(JobError):
-    """No file is there yet. A watch goes on waiting for one."""
 
 
 def check_column_names(name: str, source: Input, kind: InputKind) -> None:
@@ -25,18 +25,36 @@ def check_column_names(name: str, source: Input, kind: InputKind) -> None:
             raise JobError(f"unknown key '{column}' in inputs.{name}.columns; {suggest(column, known)}")
 
 
-def find_files(name: str, source: Input, own_output: str | None = None) -> list[Match]:
+def find_files(source: Input, document: Document[Any]) -> list[Match]:
+    """A result is no input: neither the document's own, nor another's of its job that a link leads to."""
     pattern = Pattern(source.path)
-    matches = [match for match in pattern.matches() if not (own_output and is_within(match.entry.url, own_output))]
-    if matches:
-        return matches
-    if list_files(source.path, depth=1):
+    own_output = getattr(document.settings, "output", None)
+    real_folder = cache(real_path)
+    outputs = {
+        output: real_folder(output)
+        for output in document.job_outputs
+        if output == own_output or not is_within(real_folder(pattern.folder), real_folder(output))
+    }
+
+    def is_result(url: str) -> bool:
+        folder, _, name = url.rpartition("/")
+        real = real_path(url) if is_local(url) and os.path.islink(url) else f"{real_folder(folder)}/{name}"
+        return any(
+            is_within(real, outputs[each]) and (each == own_output or not is_within(url, each)) for each in outputs
+        )
+
+    return [match for match in pattern.matches() if not is_result(match.entry.url)]
+
+
+def no_input(name: str, source: Input) -> NoInputError:
+    folder = Pattern(source.path).folder
+    if not source.path.startswith(WEB) and list_files(source.path, depth=1):
         hint = "it is a folder, so add a name such as /run_{run}.parquet"
-    elif nearby := sorted(list_files(pattern.folder, depth=1)):
+    elif nearby := sorted(list_files(folder, depth=1)):
         hint = f"that folder has {', '.join(nearby[:3])}{', ...' if len(nearby) > 3 else ''}"
     else:
-        hint = f"there is no file in {pattern.folder}"
-    raise NoInputError(f"inputs.{name}: no file matches {source.path}; {hint}")
+        hint = f"there is no file in {folder}"
+    return NoInputError(f"inputs.{name}: no file matches {source.path}; {hint}")
 
 
 def shared_runs(matches: Sequence[Match]) -> set[int | None]:

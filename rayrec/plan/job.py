@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
-from rayrec.core.errors import JobError, RayrecError, StorageError
+from rayrec.core.errors import JobError, NoInputError, RayrecError, StorageError
 from rayrec.core.runs import RunRanges
 from rayrec.core.settings import ReconstructSettings, SimulateSettings, TrainSettings
 from rayrec.io.publish import check_writable
-from rayrec.io.storage import is_storage_fault
+from rayrec.io.storage import READ_ONLY, is_storage_fault
 from rayrec.job.load import Document, Job
-from rayrec.job.paths import is_within, paths_in
+from rayrec.job.paths import is_within, paths_in, real_path
 from rayrec.plan.base import Plan, Status, Upstream
-from rayrec.plan.inputs import NoInputError, check_column_names
+from rayrec.plan.inputs import check_column_names
 from rayrec.plan.models import choose_models
 from rayrec.plan.reconstruct import ReconstructPlan, plan_reconstruction
 from rayrec.plan.simulate import plan_simulation
@@ -93,7 +93,7 @@ def plan_job(job: Job, runs: RunRanges | None = None) -> list[Plan]:
         if isinstance(settings, TrainSettings) and not (isinstance(plan, TrainPlan) and plan.current):
             future = {"layout": detector.layout(settings), "methods": detector.method_names(settings)}
             upstream.models[settings.model] = {"detector": settings.detector} | future
-    picked = [not isinstance(p, ReconstructPlan) or p.files for p in plans if p.status.task == "reconstruct"]
+    picked = [not isinstance(p, ReconstructPlan) or p.status.runs for p in plans if p.status.task == "reconstruct"]
     if runs is not None and not picked:
         raise JobError("--runs picks runs to reconstruct, and this job reconstructs none")
     if runs is not None and not any(picked):
@@ -111,15 +111,19 @@ def check_outputs(job: Job, plans: list[Plan]) -> None:
 def _check_folders(job: Job) -> None:
     written = [(document, folder) for document in job.documents for folder in _folders(document)]
     for (first, folder), (second, other) in permutations(written, 2):
-        if folder == other:
+        if real_path(folder) == real_path(other):
             raise JobError(f"{second.where}: {folder} is also written by the document at {first.where}")
     for document in (document for document in job.documents if document.settings.task == "reconstruct"):
         output = target(document)
         for other in [*(folder for _, folder in written if folder != output), *sources(document)]:
-            if is_within(other, output) and not other.removeprefix(output).startswith("/_"):
+            real, real_output = real_path(other), real_path(output)
+            if is_within(real, real_output) and not real.removeprefix(real_output).startswith("/_"):
                 raise JobError(f"{document.where}: {other} lies in the output {output}, which must hold results only")
         if document.settings.report == output:
             raise JobError(f"{document.where}: the report and the output need a folder each")
     for document, folder in written:
+        if folder.startswith(READ_ONLY):
+            scheme = folder.partition("://")[0]
+            raise JobError(f"{document.where}: cannot write to {folder}: rayrec can only read {scheme}:// URLs")
         if "{run}" in folder or "*" in folder:
             raise JobError(f"{document.where}: {folder} is a folder to write, so it cannot have {{run}} or *")

@@ -9,7 +9,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,39 @@ from rayrec.core.contract import Tally
 from rayrec.core.cuts import CutFlow
 from rayrec.core.digest import digest
 from rayrec.core.errors import JobError
-from rayrec.core.redact import redact
-from rayrec.io.publish import read_json, write_json
-from rayrec.io.storage import Entry, is_local, list_files, with_retries
+from rayrec.core.redact import is_stored_form, redact
+from rayrec.io.fingerprint import Fingerprint
+from rayrec.io.publish import Draft, read_json, write_json
+from rayrec.io.storage import Entry, ask, is_local, list_files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 has no fingerprints, and one unit for each name."""
 FAILED = "failed"
-_OUTPUT = re.compile(r"run=(-?[0-9]+)/([\w-]+-[0-9a-f]{12})\.parquet")
+_UNIT = r"\w+-[0-9a-f]{12}(?:-[0-9]+)?"
+_OUTPUT = re.compile(rf"run=(-?[0-9]+)/({_UNIT})\.parquet")
+_RECORD = re.compile(rf"_rayrec/files/({_UNIT})\.(\w+\.\w+\.\w+\.\w+)\.json")
+_FINGERPRINT = re.compile(rf"_rayrec/fingerprints/(({_UNIT})\.[\w-]+)\.npz")
+_CATALOGUE = re.compile(r"_rayrec/catalogues/(\w+)\.npy")
 
 
 def unit_name(input_name: str) -> str:
-    """The fixed name of an input file's outputs and records."""
+    """The fixed name of an input file's outputs and records. When the file holds new data, `next_unit` follows."""
     stem = re.sub(r"[^A-Za-z0-9]+", "_", input_name.rpartition("/")[2].rpartition(".")[0]).strip("_")
     return f"{stem[-60:].lstrip('_') or 'input'}-{digest(input_name)}"
+
+
+def _generation(unit: str) -> tuple[str, int]:
+    stem, name_hash, *later = unit.split("-")
+    return f"{stem}-{name_hash}", int(later[0]) if later else 1
+
+
+def next_unit(unit: str) -> str:
+    first, number = _generation(unit)
+    return f"{first}-{number + 1}"
+
+
+def unit_of(fingerprint_name: str) -> str:
+    return fingerprint_name.partition(".")[0]
 
 
 def outputs_digest(outputs: dict[int, Entry]) -> str:
@@ -48,6 +69,50 @@ class Mark:
     recipe: str
     outputs: str
     """`FAILED`, or the `outputs_digest`."""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outputs == FAILED
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """What an output folder has under one unit's name."""
+
+    outputs: dict[int, Entry] = field(default_factory=dict)
+    """By run."""
+    records: list[Mark] = field(default_factory=list)
+    fingerprints: list[str] = field(default_factory=list)
+
+    @property
+    def finished(self) -> Mark | None:
+        """The record of these output files or, where they were touched or some deleted, of what they were."""
+        present = outputs_digest(self.outputs)
+        records = (record for record in self.records if not record.has_failed)
+        return max(records, key=lambda record: record.outputs == present, default=None)
+
+
+@dataclass(frozen=True)
+class Holdings:
+    units: dict[str, Holding]
+    catalogues: list[str]
+
+    @cached_property
+    def _latest(self) -> dict[str, str]:
+        return {_generation(unit)[0]: unit for unit in sorted(self.units, key=_generation)}
+
+    def unit_for(self, input_name: str) -> str:
+        first = unit_name(input_name)
+        return self._latest.get(first, first)
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return sorted(name for holding in self.units.values() if holding.outputs for name in holding.fingerprints)
+
+    @property
+    def is_checked(self) -> bool:
+        """A catalogue is named after the fingerprints that were found to share no event."""
+        return not self.fingerprints or digest(self.fingerprints) in self.catalogues
 
 
 @dataclass(frozen=True)
@@ -71,24 +136,34 @@ class Ledger:
     def recipe_url(self, recipe: str) -> str:
         return f"{self.folder}/recipes/{recipe}.json"
 
-    def listing(self) -> tuple[dict[str, dict[int, Entry]], dict[str, list[Mark]]]:
-        """By unit: the output files by run, and the records."""
-        outputs: dict[str, dict[int, Entry]] = defaultdict(dict)
-        marks: dict[str, list[Mark]] = defaultdict(list)
-        for name, entry in with_retries(lambda: list_files(self.output, depth=3), self.output).items():
-            if match := _OUTPUT.fullmatch(name):
-                outputs[match[2]][int(match[1])] = entry
-            elif name.startswith("_rayrec/files/") and name.endswith(".json") and name.count(".") == 5:
-                mark = Mark(*name.removeprefix("_rayrec/files/").split(".")[:5])
-                marks[mark.unit].append(mark)
-        return dict(outputs), dict(marks)
+    def fingerprint_url(self, name: str) -> str:
+        return f"{self.folder}/fingerprints/{name}.npz"
 
-    def current_marks(self) -> list[Mark]:
-        """For each unit, the record that describes its output files as they are now."""
-        outputs, marks = self.listing()
-        present = {unit: outputs_digest(files) for unit, files in outputs.items()}
-        current = {unit: mark for unit in sorted(marks) for mark in marks[unit] if mark.outputs == present.get(unit)}
-        return list(current.values())
+    def catalogue_url(self, name: str) -> str:
+        return f"{self.folder}/catalogues/{name}.npy"
+
+    def holdings(self) -> Holdings:
+        units: dict[str, Holding] = defaultdict(Holding)
+        catalogues = []
+        for name, entry in list_files(self.output, depth=3).items():
+            if match := _OUTPUT.fullmatch(name):
+                units[match[2]].outputs[int(match[1])] = entry
+            elif match := _RECORD.fullmatch(name):
+                units[match[1]].records.append(Mark(match[1], *match[2].split(".")))
+            elif match := _FINGERPRINT.fullmatch(name):
+                units[match[2]].fingerprints.append(match[1])
+            elif match := _CATALOGUE.fullmatch(name):
+                catalogues.append(match[1])
+        return Holdings(dict(units), catalogues)
+
+    def set_aside(self, entry: Entry) -> str:
+        """Copies an output file to where no reader of the data set looks, and gives that place."""
+        name = entry.url.removeprefix(f"{self.output}/")
+        kept = f"{self.folder}/replaced/{name}.{digest(entry.stamp)}"
+        with Draft(kept, self.drafts) as draft:
+            ask(entry.url, lambda fs, path: fs.get_file(path, draft.path))
+            draft.publish()
+        return kept
 
     def identity(self, detector: str, kind: str, pattern: str) -> Json:
         """Which job an output belongs to. The relative path lets a folder with inputs and outputs move as a whole."""
@@ -98,26 +173,35 @@ class Ledger:
 
     def owner(self) -> Json | None:
         owner: Json | None = read_json(f"{self.folder}/job.json")
-        if owner and owner["format_version"] != FORMAT_VERSION:
+        if owner and owner["format_version"] not in (1, FORMAT_VERSION):
             raise JobError(f"{self.output}: output format {owner['format_version']} needs a newer rayrec")
         return owner
 
-    def check_owner(self, identity: Json) -> bool:
-        """Refuses an output that belongs to a different job. False where it belongs to none yet."""
+    def check_owner(self, identity: Json) -> Json | None:
+        """Refuses an output that belongs to a different job."""
         owner = self.owner()
         if owner is None:
-            return False
-        same_files = any(identity[key] and owner[key] == identity[key] for key in ("path", "relative_path"))
+            return None
+        has_moved = identity["relative_path"] and owner["relative_path"] == identity["relative_path"]
+        same_files = has_moved or is_stored_form(owner["path"], identity["path"])
         if not same_files or any(owner[key] != identity[key] for key in ("detector", "input")):
             raise JobError(
                 f"{self.output} belongs to a different job ({owner['detector']} {owner['input']} from "
                 f"{owner['path']}); choose another output"
             )
-        return True
+        return owner
 
     def claim(self, identity: Json) -> None:
-        if not self.check_owner(identity):
+        if self.check_owner(identity) != identity:
             write_json(f"{self.folder}/job.json", identity)
+
+
+def fingerprint_name(unit: str, fingerprint: Fingerprint) -> str:
+    return f"{unit}.{'results' if fingerprint.of_results else 'events'}-{fingerprint.id}"
+
+
+def is_of_results(fingerprint_name: str) -> bool:
+    return ".results-" in fingerprint_name
 
 
 def tallies_to_json(tallies: dict[int, Tally]) -> Json:

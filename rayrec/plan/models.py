@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rayrec.core.arrays import Json
-from rayrec.core.errors import JobError, suggest
+from rayrec.core.errors import DataError, JobError, suggest
 from rayrec.core.inputs import InputKind
 from rayrec.core.runs import RunRanges
 from rayrec.core.settings import ReconstructSettings
@@ -20,6 +20,13 @@ class ModelChoice:
     manifest: Json
     """Without an `id` where an earlier document is about to train it."""
     method: str
+
+
+def model_for(models: list[ModelChoice], run: int) -> ModelChoice:
+    for model in models:
+        if run in model.runs:
+            return model
+    raise DataError(f"no model covers run {run}; `model` has {', '.join(str(model.runs) for model in models)}")
 
 
 def choose_method(wanted: str | None, methods: list[str], folder: str) -> str:

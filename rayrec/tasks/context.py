@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
-from rayrec.core.errors import InputError, RayrecError, StorageError
+from rayrec.core.errors import AccessError, DataError, InputError, RayrecError, StorageError
 from rayrec.core.method import Fitted
 from rayrec.core.redact import redact
 from rayrec.io.storage import with_retries
@@ -27,6 +27,8 @@ class Failure:
     path: str | None = None
     storage: bool = False
     """Storage failed, and not the file."""
+    lasting: bool = False
+    """The data is at fault, so that the same input would fail in the same way. A dead worker shows no such thing."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,9 @@ def attempt(function: Callable[[U], R], unit: U) -> R | Failure:
     except StorageError as error:
         return Failure(redact(str(error)).removeprefix(": "), storage=True)
     except InputError as error:
-        return Failure(redact(error.cause), error.path)
+        return Failure(redact(error.cause), error.path, lasting=not isinstance(error, AccessError))
     except (RayrecError, PermissionError, FileNotFoundError) as error:
-        return Failure(redact(str(error)))
+        return Failure(redact(str(error)), lasting=isinstance(error, DataError))
     except Exception:
         return Failure(redact(f"a bug in rayrec; please report it\n{traceback.format_exc()}"))
 

@@ -14,6 +14,7 @@ from rayrec.core.arrays import Arrays, column
 from rayrec.core.method import Fitted, Method
 from rayrec.core.settings import Training
 from rayrec.core.split import TRAIN, Shares, split_of
+from rayrec.io.lease import Lease
 from rayrec.models.folder import pack, unpack
 from rayrec.tasks.events import Progress
 from rayrec.tasks.selection import Scratch, read_row_groups
@@ -37,6 +38,8 @@ class TrainingRequest:
     options: Training
     folder: str
     """For checkpoints. Its name holds a hash of the settings and the data."""
+    lease: Lease
+    """Workers stop when it is lost, even if their driver hangs."""
 
     @property
     def train_rows(self) -> int:

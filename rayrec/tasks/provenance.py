@@ -11,7 +11,7 @@ from rayrec.io.parquet_output import read_footer
 from rayrec.io.publish import read_json
 from rayrec.io.storage import Entry, list_files, stat
 from rayrec.models.folder import read_manifest
-from rayrec.plan.ledger import FAILED, Ledger
+from rayrec.plan.ledger import Ledger
 from rayrec.report.common import flatten
 from rayrec.version import __version__
 
@@ -31,8 +31,8 @@ def file_facts(entry: Entry) -> Json:
 def describe_provenance(url: str) -> str | None:
     """None where the URL is neither a model, an output folder nor a file that rayrec wrote."""
     url = url.removesuffix("/model.json")
-    if stat(url):
-        footer = read_footer(url) if url.endswith(".parquet") else None
+    if entry := stat(url):
+        footer = read_footer(url) if entry.size and url.endswith(".parquet") else None
         return _lines("Written by rayrec", footer) if footer else None
     if manifest := read_manifest(url):
         provenance = manifest["provenance"]
@@ -48,13 +48,13 @@ def describe_provenance(url: str) -> str | None:
 
 
 def _describe_output(ledger: Ledger, owner: Json) -> str:
-    outputs, marks = ledger.listing()
+    units = ledger.holdings().units
     facts = {key: owner[key] for key in ("format_version", "detector", "input", "path")}
-    facts["runs"] = str(RunRanges.of(run for files in outputs.values() for run in files))
-    current = ledger.current_marks()
-    facts["failed files"] = sum(any(mark.outputs == FAILED for mark in records) for records in marks.values())
+    facts["runs"] = str(RunRanges.of(run for held in units.values() for run in held.outputs))
+    current = [mark for held in units.values() if held.outputs and (mark := held.finished)]
+    facts["failed files"] = sum(any(mark.has_failed for mark in held.records) for held in units.values())
     for recipe, files in Counter(mark.recipe for mark in current).most_common():
-        example = next(iter(outputs[next(mark.unit for mark in current if mark.recipe == recipe)].values()))
+        example = next(iter(units[next(mark.unit for mark in current if mark.recipe == recipe)].outputs.values()))
         made = {key: value for key, value in (read_footer(example.url) or {}).items() if key in ("rayrec", "model")}
         facts[f"recipe {recipe}"] = {"input files": files} | (read_json(ledger.recipe_url(recipe)) or {}) | made
     return _lines("A rayrec output", facts) + "\nEach file's footer has its own input, model, settings and cut flow."

@@ -1,108 +1,165 @@
 """The `reconstruct` task: hands out the files that need work, records those that fail, and sums up."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from rayrec.core.contract import AnyDetector, Tally
-from rayrec.core.digest import digest
+from rayrec.core.arrays import Array
+from rayrec.core.contract import Tally
 from rayrec.core.errors import StorageError
-from rayrec.core.method import Model
+from rayrec.core.redact import redact
 from rayrec.core.runs import RunRanges
-from rayrec.io.parquet_output import event_range
-from rayrec.io.publish import read_json, sweep_drafts, write_json
+from rayrec.io.publish import sweep_drafts, write_json
 from rayrec.io.storage import remove
-from rayrec.models.folder import read_model
-from rayrec.plan.ledger import FAILED, FORMAT_VERSION, Ledger, tallies_from_json
+from rayrec.plan.catalogue import Catalogue
+from rayrec.plan.ledger import FORMAT_VERSION, Holdings, Ledger, is_of_results, unit_of
 from rayrec.plan.reconstruct import FileWork, ReconstructPlan
-from rayrec.report.common import cut_flow_section, status_section, statuses, warnings_section
-from rayrec.report.folder import report_files, write_report
+from rayrec.report.common import statuses
+from rayrec.tasks import copies
 from rayrec.tasks.context import Context, Failure, Work
-from rayrec.tasks.events import Progress, Result
-from rayrec.tasks.reconstruct_file import FILES_AT_ONCE, FileReconstructor
+from rayrec.tasks.events import Result
+from rayrec.tasks.monitor import monitor, run_warnings, stale_warnings
+from rayrec.tasks.publish_file import Published, Publisher
+from rayrec.tasks.reconstruct_file import FILES_AT_ONCE, FileReconstructor, Models
 
 
 def reconstruct(plan: ReconstructPlan, context: Context) -> Result:
-    settings = plan.document.settings
+    settings, holdings = plan.document.settings, plan.holdings
     result = Result("reconstruct", settings.detector, settings.output, "done" if plan.to_do else "up to date")
-    if plan.to_do:
-        _reconstruct_files(plan, context, result)
+    if plan.to_do or not holdings.is_checked:
+        holdings = _Reconstruction(plan, Ledger(settings.output), context, result).run()
+    if archived := {run.run: plan.archived[run.run] for run in plan.status.runs if run.run in plan.archived}:
+        result.summary.append(f"{len(archived):,} run{'s have' if len(archived) > 1 else ' has'} archived inputs")
+        result.warnings[:0] = stale_warnings(archived)
     if settings.report:
-        _monitor(plan, settings.report, context, result)
+        monitor(plan, holdings, settings.report, context, result)
     return result
 
 
-def _worker(plan: ReconstructPlan, threads: int = 1) -> FileReconstructor:
-    models = [(choice, read_model(choice.folder, choice.manifest)) for choice in plan.models]
-    # Workers need neither a model's list of training files nor its manifest.
-    light = [(replace(c, manifest={}), replace(m, provenance={"data": m.provenance["data"]})) for c, m in models]
-    source = plan.document.settings.inputs.given()[plan.kind_name]
-    return FileReconstructor(plan.document, source, plan.kind, light, plan.conditions, threads)
+@dataclass
+class _Reconstruction:
+    plan: ReconstructPlan
+    ledger: Ledger
+    context: Context
+    result: Result
+    published: dict[str, Published] = field(default_factory=dict)
+    """By unit."""
+    cards: dict[str, Array] = field(default_factory=dict)
+    """By name, of the fingerprints that workers took."""
 
+    def run(self) -> Holdings:
+        """Gives what the output then holds."""
+        plan, result = self.plan, self.result
+        self.ledger.claim(plan.identity)
+        known = copies.read_catalogue(self.ledger, plan.holdings)
+        if not plan.to_do:
+            return self._withdraw_copies(known, Catalogue())
+        sweep_drafts(self.ledger.drafts)
+        for name, recipe in plan.recipes.items():
+            write_json(self.ledger.recipe_url(name), recipe)
+        migrated = self._fingerprint_old_outputs()
+        known = Catalogue([known.cards, *(self.cards[name] for name in migrated.values())])
+        to_do = [
+            replace(work, held=replace(work.held, fingerprints=[migrated[work.unit]]))
+            if work.unit in migrated
+            else work
+            for work in plan.to_do
+        ]
+        models, publisher = Models.read(plan.models), self._publisher(known)
+        self._reconstruct_files(to_do, models, publisher)
+        sweep_drafts(self.ledger.drafts)
+        holdings = self._withdraw_copies(known, publisher.catalogue)
 
-def _reconstruct_files(plan: ReconstructPlan, context: Context, result: Result) -> None:
-    settings, to_do = plan.document.settings, plan.to_do
-    cpus = 1 if settings.workers else context.engine.cpus_each(len(to_do))
-    worker = _worker(plan, cpus)
-    ledger = worker.ledger
-    ledger.claim(plan.identity)
-    sweep_drafts(ledger.drafts)
-    for name, recipe in plan.recipes.items():
-        write_json(ledger.recipe_url(name), recipe)
-
-    runs: dict[int, Tally] = defaultdict(Tally)
-    finished: dict[str, list[int]] = {}
-    sizes = [file.match.entry.size for file in to_do]
-    work = Work(worker, to_do, sizes, settings.workers, cpus, settings.gpus, overlap=FILES_AT_ONCE)
-    for file, tallies in context.run("Reconstructing", work):
-        if tallies is None:
-            result.warnings.append(f"{file.match.entry.url} is still being written; a later submission will take it")
-        elif isinstance(tallies, Failure):
-            result.failures.append(f"{file.match.entry.url}: {tallies.cause}")
-            _record_failure(ledger, file, tallies)
-        else:
-            finished[file.own_mark.unit] = list(tallies)
-            for run, tally in tallies.items():
+        runs: dict[int, Tally] = defaultdict(Tally)
+        for published in self.published.values():
+            result.warnings.extend(published.warnings)
+            for run, tally in published.tallies.items():
                 runs[run] += tally
-    sweep_drafts(ledger.drafts)
-    result.failures.sort()
-    result.summary.extend(_summary(runs, len(finished), len(plan.files) - len(to_do)))
-    result.warnings.extend(_copies(plan, finished))
-    result.warnings.extend(_warnings(plan.document.detector, dict(sorted(runs.items())), _model_of(worker)))
+        result.failures.sort()
+        result.summary.extend(_summary(runs, len(self.published), len(plan.files) - len(to_do)))
+        result.warnings.extend(run_warnings(plan.document.detector, dict(sorted(runs.items())), models.any_for))
+        return holdings
 
+    def _fingerprint_old_outputs(self) -> dict[str, str]:
+        """By unit, the fingerprints of outputs that had none, and are not about to be made again from the same file."""
+        redone = {work.unit for work in self.plan.to_do if not work.may_have_changed}
+        units = self.plan.holdings.units.items()
+        old = [(unit, held) for unit, held in units if held.outputs and not held.fingerprints and unit not in redone]
+        sizes = [sum(entry.size for entry in held.outputs.values()) for _, held in old]
+        work, names = Work(partial(copies.fingerprint_results, self.ledger), old, sizes), {}
+        for (unit, _), taken in self.context.run("Fingerprinting older outputs", work) if old else ():
+            if not isinstance(taken, Failure):
+                names[unit], self.cards[taken[0]] = taken
+            elif taken.storage:
+                raise StorageError(taken.cause)
+        return names
 
-def _record_failure(ledger: Ledger, file: FileWork, failure: Failure) -> None:
-    mark = replace(file.own_mark, outputs=FAILED)
-    with suppress(StorageError):  # The terminal and the exit status tell of it anyway.
-        write_json(ledger.record_url(mark), {"format_version": FORMAT_VERSION, "cause": failure.cause})
-        for earlier in {record for record in file.records if record.outputs == FAILED} - {mark}:
-            remove(ledger.record_url(earlier))
+    def _publisher(self, known: Catalogue) -> Publisher:
+        plan = self.plan
+        if plan.document.settings.allow_copies:
+            return Publisher(self.ledger, plan.conditions, Catalogue(), {})
+        # A changed file may be about to give up its events, as when two files swap their names.
+        changing = {work.unit for work in plan.to_do if work.may_have_changed}
+        live = {work.unit for work in plan.inputs}
+        by_stamp = {
+            mark.input: [entry.url for entry in held.outputs.values()]
+            for unit, held in plan.holdings.units.items()
+            if unit not in live
+            and held.outputs
+            and all(map(is_of_results, held.fingerprints))
+            and (mark := held.finished)
+        }
+        settled = known.only(name for name in known.names if unit_of(name) not in changing)
+        return Publisher(self.ledger, plan.conditions, settled, by_stamp)
 
+    def _reconstruct_files(self, to_do: list[FileWork], models: Models, publisher: Publisher) -> None:
+        plan, settings = self.plan, self.plan.document.settings
+        cpus = 1 if settings.workers else self.context.engine.cpus_each(len(to_do))
+        source = settings.inputs.given()[plan.kind_name]
+        worker = FileReconstructor(plan.document, source, plan.kind, models, plan.conditions, publisher, cpus)
+        sizes = [file.match.entry.size for file in to_do]
+        work = Work(worker, to_do, sizes, settings.workers, cpus, settings.gpus, overlap=FILES_AT_ONCE)
+        for file, outcome in self.context.run("Reconstructing", work):
+            if outcome is None:
+                self.result.warnings.append(
+                    f"{file.match.entry.url} is still being written; a later submission will take it"
+                )
+            elif isinstance(outcome, Failure):
+                self._record_failure(file, outcome.cause)
+            else:
+                self.published[unit_of(outcome.fingerprint)], self.cards[outcome.fingerprint] = outcome, outcome.card
 
-def _copies(plan: ReconstructPlan, finished: dict[str, list[int]]) -> Iterator[str]:
-    """Files of one run that start or end on the same event: a stray copy, or else a counter that restarts."""
-    ledger, touched = Ledger(plan.document.settings.output), {run for runs in finished.values() for run in runs}
-    inputs: dict[int, dict[str, str]] = defaultdict(dict)
-    for file in plan.files:
-        for run in touched.intersection(finished.get(file.own_mark.unit, file.outputs if file.state == "done" else ())):
-            inputs[run][ledger.output_url(file.own_mark.unit, run)] = file.match.name
-    for run, names in sorted(item for item in inputs.items() if len(item[1]) > 1):
-        holder: dict[int, str] = {}
-        with ThreadPoolExecutor(8) as pool, suppress(FileNotFoundError):
-            for name, ends in zip(names.values(), pool.map(event_range, names), strict=True):
-                shared = [event for event in ends or () if holder.setdefault(event, name) != name]
-                if shared:
-                    yield (
-                        f"run {run}: {holder[shared[0]]} and {name} both have event {shared[0]}; "
-                        "if one is a copy, delete it and its output"
-                    )
-                    break
+    def _record_failure(self, file: FileWork, cause: str) -> None:
+        self.result.failures.append(f"{file.match.entry.url}: {cause}")
+        with suppress(StorageError):  # The terminal and the exit status tell of it anyway.
+            write_json(
+                self.ledger.record_url(file.failed_mark), {"format_version": FORMAT_VERSION, "cause": redact(cause)}
+            )
+            for earlier in {record for record in file.held.records if record.has_failed} - {file.failed_mark}:
+                remove(self.ledger.record_url(earlier))
 
-
-def _model_of(worker: FileReconstructor) -> Callable[[int], Model]:
-    return lambda run: worker.model_for(run, needed=False)[1]
+    def _withdraw_copies(self, known: Catalogue, seen_by_workers: Catalogue) -> Holdings:
+        ledger, holdings = self.ledger, self.ledger.holdings()
+        known, units = known.only(holdings.fingerprints), dict(holdings.units)
+        catalogue = copies.with_new_cards(ledger, holdings, known, self.cards)
+        inputs = {holdings.unit_for(work.match.name): work for work in self.plan.inputs}
+        found = copies.find_copies(ledger, catalogue, len(known.cards), seen_by_workers.places, self.cards)
+        for unit, cause in () if self.plan.document.settings.allow_copies else found:
+            held, work = units.pop(unit), inputs.get(unit)
+            if work and work.state != "done" and unit not in self.published:
+                work = None  # The file may hold other events by now.
+            kept = [] if work else [ledger.set_aside(entry) for entry in held.outputs.values()]
+            copies.withdraw(ledger, held)
+            self.published.pop(unit, None)
+            if work:
+                self._record_failure(work, cause)
+            else:
+                self.result.failures.append(f"the output of an archived file was moved to {kept[0]}: {cause}")
+        holdings = Holdings(units, holdings.catalogues)
+        if not holdings.is_checked:
+            copies.write_catalogue(ledger, catalogue, holdings.fingerprints, holdings.catalogues)
+        return holdings
 
 
 def _summary(runs: dict[int, Tally], finished: int, untouched: int) -> list[str]:
@@ -117,34 +174,3 @@ def _summary(runs: dict[int, Tally], finished: int, untouched: int) -> list[str]
     if rejected := [f"{name} {count:,}" for name, count in total.cuts.rejected.items() if count]:
         lines.append("events without a row: " + ", ".join(rejected))
     return lines
-
-
-def _warnings(detector: AnyDetector, runs: dict[int, Tally], model_of: Callable[[int], Model]) -> list[str]:
-    return [
-        f"run {run}: {text}"
-        for run, tally in runs.items()
-        for text in (*tally.notes, *detector.warnings(model_of(run), tally))
-    ]
-
-
-def _monitor(plan: ReconstructPlan, folder: str, context: Context, result: Result) -> None:
-    """Covers every run in the output, and not only those that were just done."""
-    detector, ledger = plan.document.detector, Ledger(plan.document.settings.output)
-    marks = ledger.current_marks()
-    recipe = {"records": digest([astuple(mark) for mark in marks])}
-    if not marks or report_files(folder).is_current(recipe):
-        return
-    context.emit(Progress("Writing the report"))
-    with ThreadPoolExecutor(8) as pool:
-        records = pool.map(read_json, map(ledger.record_url, marks))
-        runs = tallies_from_json(record["runs"] for record in records if record)
-    model_of = _model_of(_worker(plan))
-    sections = [
-        *warnings_section([f"Failed: {cause}" for cause in result.failures] + _warnings(detector, runs, model_of)),
-        *detector.monitor(runs, model_of),
-        status_section(runs),
-        cut_flow_section(runs),
-    ]
-    data = "simulated" if plan.simulated else plan.document.settings.data
-    write_report(folder, f"{detector.title}: monitoring report", data, sections, recipe)
-    result.summary.append(f"report: {folder}/index.html")

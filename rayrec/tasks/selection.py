@@ -73,6 +73,8 @@ class Selection:
     runs: dict[int, Tally] = field(default_factory=lambda: defaultdict(Tally))
     refused: dict[int, str] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+    passing_failures: set[str] = field(default_factory=set)
+    """Those of them that another try may not have."""
     simulated: bool = False
 
     def add(self, other: "Selection") -> None:
@@ -129,6 +131,7 @@ def _over_units(
                 raise StorageError(result.cause)
             urls = [match.entry.url for _, match, _ in unit.files]
             selection.failures.append(f"{result.path or ', '.join(urls[:3])}: {result.cause}")
+            selection.passing_failures.update([] if result.lasting else selection.failures[-1:])
             rest = [file for file in unit.files if file[1].entry.url != result.path]
             if len(rest) < len(urls) and {file[0] for file in rest} == {file[0] for file in unit.files}:
                 units.append(Unit(unit.number, unit.document, rest))

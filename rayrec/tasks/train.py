@@ -6,12 +6,11 @@ from dataclasses import replace
 from rayrec.core.arrays import Json
 from rayrec.core.contract import Tally, TrainingRecord
 from rayrec.core.digest import digest
-from rayrec.core.errors import DataError, JobError, StorageError
+from rayrec.core.errors import RayrecError
 from rayrec.core.method import Fitted, Model
 from rayrec.core.redact import redact
 from rayrec.core.split import Sample
-from rayrec.io.lease import lease
-from rayrec.io.storage import remove, with_retries
+from rayrec.io.lease import Lease, LeaseLost, lease
 from rayrec.models.folder import identified, read_model, save_model
 from rayrec.plan.train import TrainPlan, plan_training, report_recipe
 from rayrec.report.common import cut_flow_section, provenance_section, training_section, warnings_section
@@ -21,37 +20,38 @@ from rayrec.tasks.events import Progress, Result
 from rayrec.tasks.networks import MOST_VALIDATION_ROWS, TrainingRequest
 from rayrec.tasks.provenance import file_facts, stamp
 from rayrec.tasks.selection import Selection, draw_sample, select
+from rayrec.tasks.workspace import Workspace, workspace
+
+MOST_TAKEOVERS = 3
 
 
 def train(plan: TrainPlan, context: Context) -> Result:
     settings = plan.document.settings
-    if plan.needs_ray:
-        waiting = Progress("Waiting for another submission that trains this model")
-        with lease(f"{settings.model}/_leases", lambda: context.emit(waiting)):
-            plan = plan_training(plan.document)  # Whoever held the lease may have done the work.
+    waiting = Progress("Waiting for another submission that trains this model")
+    for _ in range(MOST_TAKEOVERS):
+        with suppress(LeaseLost):
             if plan.needs_ray:
-                return _train(plan, context)
-    failures = plan.current["provenance"]["failures"] if plan.current else []
-    return Result("train", settings.detector, settings.model, "up to date", failures=failures)
+                with lease(f"{settings.model}/_leases", lambda: context.emit(waiting)) as held:
+                    plan = plan_training(plan.document)  # Whoever held the lease may have done the work.
+                    if plan.needs_ray:
+                        return _train(plan, held, context)
+            kept = [plan.status.why] if plan.status.state == "done" and plan.status.why else []
+            return Result("train", settings.detector, settings.model, "up to date", kept, plan.warnings, plan.failures)
+    raise RayrecError(f"its storage was so slow that this training lost its lease {MOST_TAKEOVERS} times; submit again")
 
 
-def _train(plan: TrainPlan, context: Context) -> Result:
+def _train(plan: TrainPlan, held: Lease, context: Context) -> Result:
     settings, detector = plan.document.settings, plan.document.detector
-    scratch = f"{settings.model}/_work"
-    folder = f"{scratch}/{digest(plan.recipe)}"
-    try:
-        selection = select(plan, f"{folder}/selected", context)
+    with workspace(f"{settings.model}/_work", held) as space:
+        selection = select(plan, space.selected, context)
         sample = draw_sample(selection, settings, context)
+        held.check()
         if plan.current:
             model = read_model(settings.model, plan.current)
         else:
-            model = _fit(plan, selection, sample, folder, context)
+            model = _fit(plan, selection, sample, space, context)
+            held.check()
             save_model(settings.model, model)
-    except (DataError, JobError):
-        remove(scratch, recursive=True)  # Trying again would end the same way, so there is nothing to resume.
-        raise
-    with suppress(StorageError):
-        with_retries(lambda: remove(scratch, recursive=True), scratch)
 
     notes = [f"run {run}: {note}" for run, tally in selection.runs.items() for note in tally.notes]
     if settings.report:
@@ -65,14 +65,15 @@ def _train(plan: TrainPlan, context: Context) -> Result:
             provenance_section(model),
         ]
         title, recipe = f"{detector.title}: training report", report_recipe(model.id, plan.recipe)
+        held.check()
         write_report(settings.report, title, model.provenance["data"], sections, recipe)
     summary = _summary(model, len(selection.runs)) + detector.remarks(model)
     summary += [f"report: {settings.report}/index.html"] if settings.report else []
-    warnings = detector.doubts(model) + notes
+    warnings = plan.warnings + detector.doubts(model) + notes
     return Result("train", settings.detector, settings.model, "done", summary, warnings, model.provenance["failures"])
 
 
-def _fit(plan: TrainPlan, selection: Selection, sample: Sample, folder: str, context: Context) -> Model:
+def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace, context: Context) -> Model:
     settings, detector = plan.document.settings, plan.document.detector
     methods = detector.fits(settings, selection.calibration, sample)
     fits = {}
@@ -81,7 +82,10 @@ def _fit(plan: TrainPlan, selection: Selection, sample: Sample, folder: str, con
         fits[name] = Fitted(method.prepare(sample))
     if networks := {name: (method, fits[name].state) for name, method in methods.items() if method.is_network}:
         validation = sample.validation.slice(0, MOST_VALIDATION_ROWS)
-        request = TrainingRequest(networks, selection.scratch, settings.split, validation, settings.training, folder)
+        folder = f"{space.training}/{digest([plan.recipe, selection.left_out()])}"
+        request = TrainingRequest(
+            networks, selection.scratch, settings.split, validation, settings.training, folder, space.lease
+        )
         fits |= context.engine.train(request, context.emit)
     context.emit(Progress("Calibrating"))
     fits = {
@@ -101,6 +105,9 @@ def _provenance(plan: TrainPlan, selection: Selection) -> Json:
         "inputs": [{"input": name} | file_facts(match.entry) for name, files in plan.files.items() for match in files],
         "events": {"in": cuts.events_in, "out": cuts.events_out, "rejected": cuts.rejected},
         "failures": [redact(cause) for cause in selection.left_out()],
+        "lasting_failures": [
+            redact(cause) for cause in selection.left_out() if cause not in selection.passing_failures
+        ],
     }
 
 

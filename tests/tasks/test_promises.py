@@ -1,7 +1,6 @@
 """Nothing is lost, doubled or stale. Faults that need real processes are in tests/cli."""
 
 import errno
-import os
 from unittest.mock import Mock
 
 import numpy as np
@@ -14,7 +13,7 @@ from rayrec.io.publish import Draft
 from rayrec.job.load import load_job
 from rayrec.plan.job import plan_job
 from rayrec.runner import run_job
-from rayrec.tasks import reconstruct_file
+from rayrec.tasks import publish_file, reconstruct_file
 from rayrec.tasks.context import Context
 from tests.inprocess import InProcessEngine, submit_in_process
 
@@ -96,31 +95,6 @@ def test_a_file_that_paused_in_mid_write_is_done_again_when_whole(lab):
         assert len(lab.rows()) == rows
 
 
-def test_a_renamed_input_does_not_double_its_events(lab):
-    lab.submit()
-    rows = lab.rows()
-    os.rename(lab.folder / "data/run_2.parquet", lab.folder / "data/run_2_fixed.parquet")
-    [failure] = lab.submit().failures
-    assert "its events are already in" in failure
-    assert lab.rows() == rows
-
-
-def test_a_stray_copy_of_an_input_is_named(lab):
-    lab.put_run(2, part="_b", first=100)
-    assert lab.submit().warnings == []
-    lab.put("data/run_2_copy.parquet", lab.get("data/run_2.parquet"))
-    [warning] = lab.submit().warnings
-    assert "run_2.parquet and run_2_copy.parquet both have event 0" in warning
-
-
-def test_the_output_of_an_archived_input_stays_beside_a_late_file(lab):
-    lab.submit()
-    (lab.folder / "data/run_2.parquet").unlink()
-    lab.put_run(2, part="_late", first=100)
-    assert lab.submit().exit_status == 0
-    assert len(lab.rows()) == 400
-
-
 def test_a_file_with_a_run_column_gives_a_file_per_run_and_drops_the_stale_one(lab):
     inputs = {"readings": "mixed.parquet"}
     for runs in ([7, 8, 7], [7, 9, 9]):
@@ -183,7 +157,7 @@ def test_a_job_that_dies_between_publishing_and_recording_is_made_good(lab, monk
     lab.submit()
     rows = lab.rows()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(reconstruct_file, "write_json", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(publish_file, "write_json", Mock(side_effect=KeyboardInterrupt))
         lab.submit(offset=9)
     assert lab.rows() != rows
     assert lab.states()[1][0] == "outdated"

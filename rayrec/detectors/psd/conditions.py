@@ -1,11 +1,14 @@
 """Pedestal files and run tables, read into JSON values."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, Json, column
 from rayrec.core.contract import Conditions
-from rayrec.core.errors import DataError, InputError, JobError, LayoutError
+from rayrec.core.errors import DataError, InputError, JobError, LayoutError, NoInputError
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.settings import BarReconstruct, BarTrain, check_covers
 from rayrec.detectors.psd.statistics import gaussian_core, groups
@@ -29,7 +32,7 @@ def pedestals_of(conditions: Conditions, run: int) -> Json | None:
     """The pedestals that the job gives for a run, if it gives any."""
     own = conditions.per_run.get(run, {})
     if "pedestal_fault" in own:
-        raise DataError(f"its pedestal file cannot be used: {own['pedestal_fault']}")
+        raise DataError(f"the pedestals of run {run} cannot be used: {own['pedestal_fault']}")
     if conditions.common.get("pedestals_per_run") and "pedestals" not in own:
         raise DataError(f"bar.pedestals has no pedestals for run {run}")
     pedestals: Json | None = own.get("pedestals", conditions.common.get("pedestals"))
@@ -58,31 +61,39 @@ def _read_pedestals(settings: BarTrain | BarReconstruct, bar: Bar) -> Conditions
     for match in pattern.matches():
         files.setdefault(match.run, []).append(match.entry.url)
     if not files:
-        raise JobError(f"bar.pedestals: no file matches {given}")
+        raise NoInputError(f"bar.pedestals: no file matches {given}")
     if pattern.has_run:
-        per_run = {run or 0: _one_run(urls, bar, renamed) for run, urls in files.items()}
+        per_run = {run or 0: _one_run(partial(_measure_files, urls, bar, renamed)) for run, urls in files.items()}
         return Conditions({"pedestals_per_run": True}, per_run)
     table = _read_channels(files[None], bar, renamed)
     readings = bar.readings(table)
-    runs = column(table, "run") if "run" in table.column_names else None
+    runs = column(table, "run") if "run" in table.column_names else np.full(len(table), np.nan)
+    numbered = np.flatnonzero(np.isfinite(runs))  # A row without its run serves none, and that run fails by itself.
+    if len(fractional := np.flatnonzero(runs[numbered] % 1)):
+        raise InputError(given, f"'run' holds {runs[numbered[fractional[0]]]}, where a whole number is needed")
     # A pedestal run may carry its own number; a table of runs has a row for each, or several runs.
-    if runs is None or (len(runs) > 1 and np.ptp(runs) == 0):
+    if not len(numbered) or (len(numbered) > 1 and np.ptp(runs[numbered]) == 0):
         return Conditions({"pedestals": _measure(given, readings, bar)})
-    per_run = {int(runs[rows[0]]): {"pedestals": _measure(given, readings[:, rows], bar)} for rows in groups(runs)}
+    by_run = (numbered[rows] for rows in groups(runs[numbered]))
+    per_run = {int(runs[rows[0]]): _one_run(partial(_measure, given, readings[:, rows], bar)) for rows in by_run}
     return Conditions({"pedestals_per_run": True}, per_run)
 
 
-def _one_run(urls: list[str], bar: Bar, renamed: dict[str, str]) -> Json:
-    """A bad pedestal file fails its own run alone."""
+def _one_run(measure: Callable[[], Json]) -> Json:
+    """A bad pedestal file, or an empty cell, fails its own run alone."""
     try:
-        return {"pedestals": _measure(urls[0], bar.readings(_read_channels(urls, bar, renamed)), bar)}
+        return {"pedestals": measure()}
     except InputError as error:
         return {"pedestal_fault": str(error)}
 
 
+def _measure_files(urls: list[str], bar: Bar, renamed: dict[str, str]) -> Json:
+    return _measure(urls[0], bar.readings(_read_channels(urls, bar, renamed)), bar)
+
+
 def _read_channels(urls: list[str], bar: Bar, renamed: dict[str, str]) -> pa.Table:
     """The columns are named as the DAQ names them, or else as the job does."""
-    channels, run = dict.fromkeys(bar.names, pa.float64()), {"run": pa.int64()}
+    channels, run = dict.fromkeys(bar.names, pa.float64()), {"run": pa.float64()}
     mapped = {name: stored for name, stored in renamed.items() if name in channels}
 
     def read(url: str) -> pa.Table:

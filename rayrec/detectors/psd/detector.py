@@ -13,7 +13,7 @@ from rayrec.core.page import Section
 from rayrec.core.split import Sample
 from rayrec.detectors.psd import calibration, evaluation, fitting, health, selection, simulator
 from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.conditions import read_conditions
+from rayrec.detectors.psd.conditions import pedestals_of, read_conditions
 from rayrec.detectors.psd.events import TRACK_COLUMNS
 from rayrec.detectors.psd.reconstruction import BarReconstructor
 from rayrec.detectors.psd.remarks import doubts, remarks
@@ -55,6 +55,9 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
 
     def conditions(self, settings: BarTrain | BarReconstruct, layout: Json) -> Conditions:
         return read_conditions(settings, Bar.from_layout(layout))
+
+    def check_run(self, conditions: Conditions, run: int) -> None:
+        pedestals_of(conditions, run)
 
     def survey(self, settings: BarTrain, conditions: Conditions, data: TrainingData) -> Any:
         return calibration.survey(settings, conditions, data)

@@ -1,6 +1,6 @@
 """A run's events in memory, as selection and the survey before it see them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +9,12 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, Json, column
 from rayrec.core.contract import Conditions
 from rayrec.core.errors import DataError
-from rayrec.core.inputs import TrainingData
+from rayrec.core.inputs import Batch, TrainingData
 from rayrec.detectors.psd.bar import Bar, as_column
 from rayrec.detectors.psd.conditions import pedestals_of
 from rayrec.detectors.psd.settings import BarTrain
+from rayrec.io.run_spill import RunSpill
+from rayrec.io.temporary import temporary_folder
 
 TRACK_COLUMNS = ("x0", "y0", "slope_x", "slope_y", "chi2")
 
@@ -52,16 +54,29 @@ class Run:
 
 def tables_by_run(data: TrainingData, with_tracker: bool) -> Iterator[tuple[int, pa.Table | None, pa.Table | None]]:
     """Each run's DAQ and tracker rows, in file order."""
+    with temporary_folder("rayrec-runs-") as folder:
+        daq = _ByRun(data.batches("daq"), f"{folder}/daq")
+        tracker = _ByRun(data.batches("tracker") if with_tracker else (), f"{folder}/tracker")
+        for run in sorted({*daq.runs, *tracker.runs}):
+            yield run, daq.take(run), tracker.take(run)
 
-    def gather(kind: str) -> dict[int, pa.Table]:
-        parts: dict[int, list[pa.Table]] = {}
-        for batch in data.batches(kind):
-            parts.setdefault(batch.run, []).append(batch.table)
-        return {run: pa.concat_tables(tables, promote_options="default") for run, tables in parts.items()}
 
-    daq, tracker = gather("daq"), gather("tracker") if with_tracker else {}
-    for run in sorted(daq.keys() | tracker.keys()):
-        yield run, daq.get(run), tracker.get(run)
+class _ByRun:
+    """The first run stays in memory, and any others wait on disk."""
+
+    def __init__(self, batches: Iterable[Batch], path: str) -> None:
+        self._first: dict[int, list[pa.Table]] = {}
+        self._others = RunSpill(path)
+        for batch in batches:
+            if batch.run in self._first or not self._first:
+                self._first.setdefault(batch.run, []).append(batch.table)
+            else:
+                self._others.add(batch.run, batch.table)
+        self.runs = [*self._first, *self._others.runs]
+
+    def take(self, run: int) -> pa.Table | None:
+        tables = self._first.pop(run, None) or list(self._others.tables(run))
+        return pa.concat_tables(tables, promote_options="default") if tables else None
 
 
 def load_run(
