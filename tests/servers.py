@@ -1,14 +1,20 @@
 """Real servers on loopback, for tests and benchmarks."""
 
+import io
 import os
+import select
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from rayrec.engine.local import loopback_environment, private_folder
 from rayrec.engine.session import end_session
@@ -132,3 +138,69 @@ def two_nodes(extra_environment):
         finally:
             end_session(process.pid)
             process.wait()
+
+
+@contextmanager
+def web_server(folder):
+    """A plain one, without ranges. Its `fault` may give a request's path a status to answer with, or "silence"."""
+    closing = threading.Event()
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            fault = server.fault(self.path)
+            if fault is None:
+                return super().send_head()
+            if fault == "silence":
+                closing.wait()
+                return None
+            code = {403: "AccessDenied", 500: "InternalError", 503: "SlowDown"}[fault]
+            body = f"<Error><Code>{code}</Code><Message>{code} {fault}</Message></Error>".encode()
+            self.send_response(fault)
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            return io.BytesIO(body)
+
+        def log_message(self, *message):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        server.fault, server.url = lambda path: None, f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server
+        finally:
+            closing.set()
+            server.shutdown()
+
+
+@contextmanager
+def cuttable_line(port):
+    """Passes connections on to a port of this machine. `cut` breaks them, and while `is_down` it takes no new ones."""
+    ends = []
+
+    class Handler(BaseRequestHandler):
+        def handle(self):
+            if line.is_down:
+                return
+            with socket.create_connection(("127.0.0.1", port)) as far, suppress(OSError):
+                ends.append(self.request)
+                other = {self.request: far, far: self.request}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                    if ready is far and line.loses_answer(data):
+                        return
+                    other[ready].sendall(data)
+
+    def cut():
+        for end in ends:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as line:
+        line.daemon_threads, line.is_down, line.cut, line.loses_answer = True, False, cut, lambda data: False
+        line.url = f"http://127.0.0.1:{line.server_address[1]}"
+        threading.Thread(target=line.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield line
+        finally:
+            cut()
+            line.shutdown()

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from rayrec.io.temporary import check_room
+
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -23,12 +25,15 @@ QUIET = {
 """Holds on a cluster too."""
 
 _TRIMMED_DATA = "rayrec.engine.trimmed_data"
+_LEAST_ROOM = 10_000_000  # Without room for its logs, Ray only times out.
 _LONGEST_TEMPORARY_FOLDER = 20  # Ray's sockets lie far below it, and a socket's path has at most 107 bytes.
 
 
 def private_folder() -> tempfile.TemporaryDirectory[str]:
     short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_FOLDER
-    return tempfile.TemporaryDirectory(prefix="rayrec", dir=None if short else "/tmp", ignore_cleanup_errors=True)
+    parent = tempfile.gettempdir() if short else "/tmp"
+    check_room(parent, _LEAST_ROOM)
+    return tempfile.TemporaryDirectory(prefix="rayrec", dir=parent, ignore_cleanup_errors=True)
 
 
 def private_environment(folder: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Temporary space, which says where it is when it runs out."""
 
 import errno
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +12,16 @@ from rayrec.core.errors import StorageError
 def raise_if_full(error: BaseException | None, folder: str | None = None) -> None:
     """The system's own error names no place. Without a folder, it is the temporary one."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        place = folder or f"the temporary folder {tempfile.gettempdir()}; make room there, or set TMPDIR to another"
-        raise StorageError(f"storage failed: No space left on device, in {place}") from error
+        raise StorageError(f"storage failed: No space left on device, in {folder or _named(None)}") from error
+
+
+def check_room(temporary: str, least_bytes: int) -> None:
+    if (free := shutil.disk_usage(temporary).free) < least_bytes:
+        raise StorageError(f"only {free // 1000:,} kB are free in {_named(temporary)}")
+
+
+def _named(temporary: str | None) -> str:
+    return f"the temporary folder {temporary or tempfile.gettempdir()}; make room there, or set TMPDIR to another"
 
 
 @contextmanager

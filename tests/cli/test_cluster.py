@@ -12,7 +12,7 @@ import pytest
 
 from tests.lab import alive, finish
 from tests.ruler import STALL
-from tests.servers import two_nodes, wait_until
+from tests.servers import cuttable_line, two_nodes, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -104,3 +104,42 @@ def test_auto_runs_the_job_on_the_cluster_of_this_node(tmp_path, nodes):
     subprocess.run([sys.executable, "-m", "rayrec", "submit", job, "--address", "auto"], env=environment, check=True)
     assert list(output.rglob("*.parquet"))
     assert len(json.loads(ask(nodes, "/api/jobs/"))) == drivers + 1
+
+
+@pytest.fixture
+def line(nodes):
+    with cuttable_line(int(nodes.address.rpartition(":")[2])) as line:
+        yield line
+
+
+def test_a_submission_follows_its_job_through_broken_connections(lab, start, command, nodes, line):
+    lab.put_run(2, last_reading=STALL)
+    command.close_gate()
+    jobs, lost = ask(nodes, "/api/jobs/").count("SUBMISSION"), []
+    line.loses_answer = lambda data: b"submission_id" in data and not lost and not lost.append(data)
+    submission = start(lab.job(), "--shared-filesystem", "--address", line.url)
+    wait_until(command.stalled)
+    line.is_down = True
+    line.cut()
+    with pytest.raises(subprocess.TimeoutExpired):
+        submission.wait(timeout=3)
+    line.is_down = False
+    command.open_gate()
+    status, text = finish(submission)
+    assert (status, text.count("300 events from 3 files")) == (0, 1), text
+    assert lost and ask(nodes, "/api/jobs/").count("SUBMISSION") == jobs + 1
+
+
+def test_a_submission_that_cannot_stop_its_job_names_it(lab, start, command, nodes, line):
+    lab.put_run(2, last_reading=STALL)
+    command.close_gate()
+    submission = start(lab.job(), "--shared-filesystem", "--address", line.url)
+    wait_until(command.stalled)
+    line.is_down = True
+    line.cut()
+    submission.send_signal(signal.SIGINT)
+    status, text = finish(submission)
+    name = re.search(r"the job (rayrec-\w+) may still be running", text)[1]
+    assert (status, json.loads(ask(nodes, f"/api/jobs/{name}"))["status"]) == (1, "RUNNING")
+    command.open_gate()
+    wait_until(lambda: json.loads(ask(nodes, f"/api/jobs/{name}"))["status"] == "SUCCEEDED")

@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+import tempfile
 
 import psutil
 import pytest
@@ -152,3 +153,31 @@ def test_training_on_s3_resumes_from_its_checkpoint(s3_lab, command, monkeypatch
     assert 0 < resumed.fits["line"].training["resumed_after_epoch"] < 20
     assert resumed.id == undisturbed.id
     assert not s3_lab.files("model/_work")
+
+
+def test_a_trainer_that_was_frozen_and_replaced_leaves_the_model_alone(lab, command, monkeypatch):
+    monkeypatch.setattr("rayrec.io.lease.SILENCE_SECONDS", 0.5)
+    lab.put_scan(gain=4)
+    job = lab.job(lab.training(methods=["line"], stall_after_seconds=0.0))
+    command.close_gate()
+    submission = command.start("submit", job)
+    wait_until(command.stalled, seconds=300)
+    driver = driver_of(submission)
+    driver.suspend()
+    try:
+        monkeypatch.setenv("RULER_GATE", "/nonexistent")
+        assert submit_in_process(job)[0].state == "done"
+        model = lab.files("model")
+    finally:
+        driver.resume()
+    command.open_gate()
+    status, text = finish(submission)
+    assert status == 0 and "up to date" in text, text
+    assert lab.files("model") == model
+
+
+def test_a_full_temporary_folder_is_named(lab, command, mounts):
+    with tempfile.TemporaryDirectory(prefix="t", dir="/tmp") as folder:  # Ray needs a short path.
+        script = f'mount -t tmpfs -o size=16k tmpfs {folder} && TMPDIR={folder} exec "$@"'
+        status, text = command.run("submit", lab.job(), prefix=[*mounts, "sh", "-c", script, "full"])
+    assert status == 1 and f"the temporary folder {folder}" in text and "Traceback" not in text, text

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 from rayrec.core.errors import InputError, LayoutError
 from rayrec.core.settings import Input
+from rayrec.io.parquet import open_parquet
 from rayrec.io.readers import Probe, probe, read_side_table, table_batches
 from tests.io.reading import BAR, CLUSTERS, batches, rows, shrink_batches
 
@@ -290,3 +291,28 @@ print(*sorted({{"pandas", "uproot", "awkward", "oxihipo"}} & set(sys.modules)), 
 """
     root = __file__.rpartition("/tests/")[0]
     assert subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, check=True).stdout == b""
+
+
+def test_a_wide_array_is_decoded_a_few_rows_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("rayrec.io.parquet._MOST_VALUES", 10_000)
+    adc = pa.FixedSizeListArray.from_arrays(np.arange(200_000, dtype=np.int32), 1000)
+    path = write(tmp_path / "a.parquet", {"adc.raw": adc, "other": np.zeros(200)})
+    with open_parquet(str(path)) as file:
+        assert {len(chunk.table) for chunk in file.chunks({"adc.raw": pa.float32()})} == {10}
+        assert {len(chunk.table) for chunk in file.chunks({"other": pa.float32()})} == {200}
+    columns = {"left": "adc.raw[1]", "right": "adc.raw[999]"}
+    assert rows(path, columns=columns) == [(0, n, 1000 * n + 1, 1000 * n + 999) for n in range(200)]
+
+
+def test_a_full_temporary_folder_is_named(tmp_path, mounts):
+    count = 600_000
+    path = write(
+        tmp_path / "a.parquet", {"event": -np.arange(count), "cluster": np.ones(count), "wire": np.ones(count)}
+    )
+    code = f"from tests.io.reading import CLUSTERS, batches; batches({str(path)!r}, CLUSTERS)"
+    script = 'mkdir "$0" && mount -t tmpfs -o size=100k tmpfs "$0" && TMPDIR="$0" exec "$@"'
+    command = [*mounts, "sh", "-c", script, tmp_path / "small", sys.executable, "-c", code]
+    ran = subprocess.run(command, cwd=__file__.rpartition("/tests/")[0], capture_output=True, text=True)
+    assert (
+        f"StorageError: storage failed: No space left on device, in the temporary folder {tmp_path}/small" in ran.stderr
+    )

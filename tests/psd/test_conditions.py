@@ -85,3 +85,11 @@ def test_a_run_table_that_cannot_be_right(tmp_path, text, tracker, cause):
 def test_mistakes_in_the_settings_are_named(tmp_path, keys, cause):
     with pytest.raises(ValidationError, match=cause):
         job(tmp_path, **keys)
+
+
+@pytest.mark.parametrize(("row", "cause"), [("2,,21", "run 2 .*p.csv.*'left'"), (",11,21", "no pedestals for run 2")])
+def test_an_empty_cell_in_a_table_of_pedestals_fails_its_own_run_alone(tmp_path, row, cause):
+    conditions = read(tmp_path, {"p.csv": f"run,left,right\n1,10,20\n{row}\n3,12,22\n"}, bar={"pedestals": "p.csv"})
+    assert [pedestals_of(conditions, run)["level"] for run in (1, 3)] == [[10, 20], [12, 22]]
+    with pytest.raises(DataError, match=cause):
+        DETECTOR.check_run(conditions, 2)

@@ -1,9 +1,12 @@
 """Models and outputs of every released format open, whole."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from safetensors.numpy import load_file
 
 import rayrec
@@ -74,3 +77,38 @@ def test_a_job_goes_on_in_its_old_outputs(stored):
     for document in load_job(stored / "reconstruct.yaml").documents:
         output = document.settings.output
         assert len(pq.read_table(output)) == pytest.approx(OUTPUT_ROWS[output.rpartition("/")[2]], rel=0.05)
+
+
+def only(stored, output, **keys):
+    """The job of one of the outputs."""
+    documents = yaml.safe_load_all((stored / "reconstruct.yaml").read_text())
+    [document] = [each for each in documents if each["output"] == f"outputs/{output}"]
+    (stored / "one.yaml").write_text(yaml.safe_dump(document | keys))
+    return stored / "one.yaml"
+
+
+def test_with_every_input_and_side_file_archived_nothing_is_redone(stored):
+    shutil.rmtree(stored / "data")
+    for job in (stored / "train.yaml", stored / "reconstruct.yaml"):
+        assert {(result.state, result.exit_status) for result in submit_in_process(job)} == {("up to date", 0)}
+    assert all(run.archived for document in rayrec.status(job) for run in document.runs)
+
+
+@pytest.mark.parametrize("change", ["renamed, with a new method", "skimmed"])
+def test_an_output_without_a_fingerprint_is_not_doubled(stored, change):
+    old, new = (stored / f"data/psd/flood/daq/run_{run}.parquet" for run in ("0108", "0999"))
+    if change == "skimmed":
+        pq.write_table(pq.read_table(old).slice(100, 50), new)
+    else:
+        old.rename(new)
+    [result] = submit_in_process(only(stored, "psd-ratio", method="ratio" if change == "skimmed" else "mlp"))
+    assert "run_0999.parquet: its events are already in" in result.failures[0]
+    assert len(pq.read_table(stored / "outputs/psd-ratio")) == 576
+
+
+def test_an_output_without_a_fingerprint_stays_when_its_inputs_name_is_used_again(stored):
+    (stored / "data/mixed/spoilt.parquet").unlink()
+    table = pq.read_table(stored / "data/psd/daq/run_0105.parquet")
+    pq.write_table(table.append_column("run", [np.full(len(table), 3)]), stored / "data/mixed/today.parquet")
+    assert submit_in_process(only(stored, "psd-mixed"))[0].exit_status == 0
+    assert len(pq.read_table(stored / "outputs/psd-mixed")) == 473 + len(table)

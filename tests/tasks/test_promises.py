@@ -1,6 +1,7 @@
 """Nothing is lost, doubled or stale. Faults that need real processes are in tests/cli."""
 
 import errno
+import os
 from unittest.mock import Mock
 
 import numpy as np
@@ -8,7 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import rayrec
+from rayrec.inspection import describe
 from rayrec.io import storage
+from rayrec.io.parquet_output import ParquetOutput
 from rayrec.io.publish import Draft
 from rayrec.job.load import load_job
 from rayrec.plan.job import plan_job
@@ -16,6 +19,7 @@ from rayrec.runner import run_job
 from rayrec.tasks import publish_file, reconstruct_file
 from rayrec.tasks.context import Context
 from tests.inprocess import InProcessEngine, submit_in_process
+from tests.io.reading import shrink_batches
 
 
 def runs_of(rows):
@@ -225,3 +229,45 @@ def test_no_credential_is_stored_or_shown(s3_lab, minio):
     for name in written:
         for key in ("AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID"):
             assert minio.environment[key].encode() not in s3_lab.get(name), name
+
+
+def test_a_pipe_among_the_inputs_fails_alone(lab):
+    os.mkfifo(lab.folder / "data/run_0.parquet")
+    assert lab.states()[0][0] == "new"
+    [failure] = lab.submit().failures
+    assert "run_0.parquet: it is a pipe" in failure and runs_of(lab.rows()) == [1, 2, 3]
+    with pytest.raises(rayrec.InputError, match="it is a pipe"):
+        describe(str(lab.folder / "data/run_0.parquet"))
+
+
+def test_the_report_names_a_newly_failed_file_until_it_is_mended(lab):
+    lab.submit(report="report")
+    lab.put("data/run_4.parquet", b"spoilt")
+    for runs in (None, "1"):
+        lab.submit(runs, report="report")
+        assert b"run_4.parquet: it is cut short" in lab.get("report/index.html")
+    (lab.folder / "data/run_4.parquet").unlink()
+    lab.submit(report="report")
+    assert b"run_4.parquet" not in lab.get("report/index.html")
+
+
+def test_a_dry_run_knows_that_a_run_without_a_model_will_fail(lab):
+    states = lab.states(model={"1-2": "model"})
+    assert states[1] == ("new", "") and states[3] == ("failed", "run_3.parquet: no model covers run 3; `model` has 1-2")
+
+
+def test_the_runs_of_one_file_are_written_one_at_a_time(lab, monkeypatch):
+    shrink_batches(monkeypatch, 500)
+    in_work, most = set(), []
+    write, close = ParquetOutput.write, ParquetOutput.close
+    monkeypatch.setattr(
+        ParquetOutput, "write", lambda o, rows: in_work.add(o) or most.append(len(in_work)) or write(o, rows)
+    )
+    monkeypatch.setattr(ParquetOutput, "close", lambda o: in_work.discard(o) or close(o))
+    event = np.arange(3000)
+    lab.put_table("mixed.parquet", run=1 + event // 7 % 60, event=event, reading=event / 30)
+    assert lab.submit(inputs={"readings": "mixed.parquet"}).exit_status == 0
+    assert max(most) == 1 and not lab.files("out/_rayrec/drafts")
+    rows = pq.read_table(lab.folder / "out").sort_by("event")
+    np.testing.assert_array_equal(rows["run"].cast("int64"), 1 + event // 7 % 60)
+    np.testing.assert_allclose(rows["length"], event / 10, rtol=1e-5)
