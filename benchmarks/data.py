@@ -51,6 +51,20 @@ def _distinct_events(kind: str, count: int) -> pa.Table:
     return simulated_chambers(tracks=count, events=1)[0].drop_columns("true_wire")
 
 
+def of_run(table: pa.Table, run: int) -> pa.Table:
+    """Each run's readings are shifted a little in a way of its own, since rayrec refuses a copy."""
+    for place, name in enumerate(table.column_names):
+        values = table[name].to_numpy()
+        if name in BEAM.channels:
+            shifted = values + run // 5 ** list(BEAM.channels).index(name) % 5
+        elif name.startswith("wire"):
+            shifted = values + 1e-4 * run * (values > 0)
+        else:
+            continue
+        table = table.set_column(place, name, [shifted.astype(values.dtype)])
+    return table
+
+
 @cache
 def _code_digest() -> str:
     sources = sorted(path for part in ("detectors", "models") for path in (ROOT / "rayrec" / part).rglob("*.py"))
@@ -86,30 +100,28 @@ class Data:
     def last_output(self) -> Path:
         return self.folder / "scratch" / "output"
 
-    def events(self, kind: str, count: int, first: int = 0) -> pa.Table:
+    def events(self, kind: str, count: int, first: int = 0, run: int = 0) -> pa.Table:
         """Many events, as a few hundred thousand distinct ones over again under new numbers."""
-        distinct = _distinct_events(kind, self.size(300_000, 5000))
+        distinct = of_run(_distinct_events(kind, self.size(300_000, 5000)).slice(0, first + count), run)
         rows = np.arange(first, first + count)
         return distinct.take(rows % len(distinct)).set_column(0, "event", [rows])
 
-    def file(self, kind: str, events: int) -> Path:
+    def file(self, kind: str, events: int, run: int = 1) -> Path:
         def write(path: Path) -> None:
             with pq.ParquetWriter(path, self.events(kind, 1).schema) as writer:
                 for first in range(0, events, GROUP_ROWS):
-                    writer.write_table(self.events(kind, min(GROUP_ROWS, events - first), first))
+                    writer.write_table(self.events(kind, min(GROUP_ROWS, events - first), first, run))
 
-        return self.cached(f"{kind}-{events}.parquet", write)
+        return self.cached(f"{kind}-{events}/run_{run}.parquet", write)
 
     def runs(self, kind: str, files: int, events: int) -> Path:
-        """A folder of runs that are links to one file."""
-        source = self.file(kind, events)
-
         def link(folder: Path) -> None:
             folder.mkdir()
-            for run in range(1, files + 1):
-                os.link(source, folder / f"run_{run}.parquet")
+            for source in sources:
+                os.link(source, folder / source.name)
 
-        return self.cached(f"{kind}-{files}x{events}", link)
+        sources = [self.file(kind, events, run) for run in range(1, files + 1)]
+        return self.cached(f"{kind}-{files}-runs-of-{events}", link)
 
     def job(self, **document: Any) -> Path:
         path = self.scratch("job") / "job.yaml"
@@ -163,10 +175,11 @@ class Data:
             yield server
 
     def uploaded(self, server: Minio, files: int, events: int) -> str:
-        source, url = str(self.file("bar", events)), f"s3://bucket/bar-{files}x{events}"
+        sources = [str(self.file("bar", events, run)) for run in range(1, files + 1)]
+        url = f"s3://bucket/bar-{files}-runs-of-{events}"
         store, names = server.filesystem(), [f"{url}/run_{run}.parquet" for run in range(1, files + 1)]
         if len(store.find(url)) != files:
-            store.put([source] * files, names, batch_size=8)
+            store.put(sources, names, batch_size=8)
         return url
 
 

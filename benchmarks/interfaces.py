@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 from benchmarks import components
 from benchmarks.data import SUBMIT, Data, rows_in
@@ -28,10 +27,11 @@ def interfaces(data: Data) -> Iterator[Row]:
         yield compare("Fixed cost", result.fixed_seconds, "s", "`rayrec submit`", local.fixed_seconds)
 
 
-def _seconds(data: Data, source: Path, files: int, **document: object) -> tuple[float, int]:
-    """Of a job over so many links to one file, with the rows that it wrote."""
+def _seconds(data: Data, format_name: str, files: int, **document: object) -> tuple[float, int]:
+    """Of a job over so many files, with the rows that it wrote."""
     folder, output = data.scratch("input"), data.scratch("output")
     for run in range(1, files + 1):
+        source = components.sample_file(data, format_name, 10, run)
         os.link(source, folder / f"run_{run}{source.suffix}")
     inputs = {document.pop("kind"): f"{folder}/run_{{run}}{source.suffix}"}
     job = data.job(task="reconstruct", inputs=inputs, output=str(output), **document)
@@ -49,6 +49,6 @@ def formats(data: Data) -> Iterator[Row]:
         ("ROOT", "Bar from ROOT", RATE, 14, bar),
         ("HIPO", "Finding tracks in HIPO", "tracks/s", 6, chambers),
     ):
-        run = partial(_seconds, data, components.sample_file(data, name, 10), **document)
+        run = partial(_seconds, data, name, **document)
         result = Marginal.between(*((rows, seconds) for seconds, rows in (run(2), run(files))))
         yield compare(f"{work}, marginal throughput", result.rate, unit)
