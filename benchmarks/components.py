@@ -11,7 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 import rayrec
-from benchmarks.data import BEAM, KINDS, Data, in_process, simulated_chambers
+from benchmarks.data import BEAM, KINDS, Data, in_process, of_run, simulated_chambers
 from benchmarks.measure import cpu_seconds
 from benchmarks.peers import torch_function
 from benchmarks.table import LINEAR, Row, compare
@@ -143,16 +143,16 @@ def _count_rows(path: Path, kind: InputKind) -> int:
     return sum(len(batch.table) for batch in read_batches(str(path), Input(path=str(path)), kind, 1))
 
 
-def sample_file(data: Data, name: str, scale: int) -> Path:
+def sample_file(data: Data, name: str, scale: int, run: int = 1) -> Path:
     """Of about `scale` times half a million rows: clusters in HIPO, and else a bar's events."""
 
     def write(path: Path) -> None:
         if name == "HIPO":
-            FORMATS[name][1](_repeated(_ordinary_clusters(data), 2 * scale), path)
+            FORMATS[name][1](_repeated(of_run(_ordinary_clusters(data), run), 2 * scale), path)
         else:
-            FORMATS[name][1](data.events("bar", scale * data.size(500_000, 2000)), path)
+            FORMATS[name][1](data.events("bar", scale * data.size(500_000, 2000), run=run), path)
 
-    return data.cached(f"read-{scale}.{name.lower()}", write)
+    return data.cached(f"read-{scale}-{run}.{name.lower()}", write)
 
 
 def readers(data: Data) -> Iterator[Row]:

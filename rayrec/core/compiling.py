@@ -46,3 +46,11 @@ def _delete_other_versions(folder: Path, function: Callable[..., Any], version: 
         if version not in path.name:
             with suppress(OSError):
                 path.unlink()
+
+
+@compiled_with()
+def _start_numba() -> None:
+    """numba sets itself up in its first call, and breaks if two threads make that at once. An import runs only once."""
+
+
+_start_numba()

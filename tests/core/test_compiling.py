@@ -54,3 +54,18 @@ def test_loops_compile_with_a_read_only_install_and_home(package, mounts):
     script = 'mount --bind -o ro "$0" "$0" && exec "$@"'
     assert limit_and_cache_hits(package, prefix=[*mounts, "sh", "-c", script, package.parent]) == ["50.0", "0"]
     assert not list(package.parent.rglob("*.nbi"))
+
+
+def test_two_threads_may_make_their_first_calls_at_once(package):
+    """numba's table of functions is filled slowly here, so that a second thread would find it half full."""
+    (package / "other.py").write_text(LOOP)
+    threads = """
+import importlib, time
+from concurrent.futures import ThreadPoolExecutor
+from numba.np import ufunc_db
+fill = ufunc_db._fill_ufunc_db
+ufunc_db._fill_ufunc_db = lambda table: time.sleep(1) or fill(table)
+loops = [importlib.import_module(f"rayrec.{name}").limit for name in ("loop", "other")]
+list(ThreadPoolExecutor(2).map(lambda n: time.sleep(0.7 * n) or loops[n](), range(2)))
+"""
+    assert limit_and_cache_hits(package, first=threads)[0] == "50.0"
