@@ -1,7 +1,6 @@
 """Training on Ray Train, fed by Ray Data. One run trains all the networks of a document, as it is slow to start."""
 
 import os
-import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
@@ -23,6 +22,7 @@ from rayrec.engine.rendezvous import FileRendezvous
 from rayrec.io.periodic import repeating
 from rayrec.io.publish import read_json, write_json
 from rayrec.io.storage import filesystem, is_local, remove
+from rayrec.io.temporary import temporary_folder
 from rayrec.tasks.events import Event, Progress
 from rayrec.tasks.networks import CHUNK_ROWS, Stage, TrainingRequest, own_share, read_bundle, train_networks
 
@@ -118,7 +118,7 @@ def _worker(request: TrainingRequest) -> None:
         return batches
 
     def save(stage: Stage) -> None:
-        with tempfile.TemporaryDirectory() as folder:
+        with temporary_folder("rayrec-checkpoint-") as folder:
             if rank == 0:
                 stage.save(Path(folder))
             checkpoint = ray.train.Checkpoint.from_directory(folder) if rank == 0 else None

@@ -5,10 +5,9 @@ lowest words. Whether an event is kept depends on its readings, so two files kee
 """
 
 import hashlib
-import io
 from collections import defaultdict
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +18,7 @@ from rayrec.io.buffers import to_numpy
 
 MOST_WORDS = 1 << 16
 NUMBER_BITS = np.uint64(0xFFFF)
+_FACTS_PER_RUN = 5
 _HIGHEST_WORD = np.uint64(2**64 - 1)
 
 
@@ -54,13 +54,20 @@ class Fingerprint:
         return replace(self, runs=self.runs[wanted], words_by_run=self.words_by_run[wanted.repeat(self.runs[:, -1])])
 
     def to_bytes(self) -> bytes:
-        np.savez(buffer := io.BytesIO(), **{field.name: getattr(self, field.name) for field in fields(self)})
-        return buffer.getvalue()
+        """Little-endian 64-bit integers: `of_results`, `ceiling`, the number of runs, their rows, and the words."""
+        head = np.array([self.of_results, self.ceiling, len(self.runs)], np.uint64)
+        return np.concatenate([head, self.runs.view(np.uint64).ravel(), self.words_by_run], dtype="<u8").tobytes()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Fingerprint":
-        arrays = np.load(io.BytesIO(content))
-        return cls(bool(arrays["of_results"]), arrays["ceiling"][()], arrays["runs"], arrays["words_by_run"])
+        """Raises ValueError for a file that is cut short."""
+        numbers = np.frombuffer(content, "<u8")
+        of_results, ceiling, count = numbers[:3]
+        runs, words = np.split(numbers[3:], [_FACTS_PER_RUN * int(count)])
+        runs = runs.view("<i8").reshape(int(count), _FACTS_PER_RUN)
+        if runs[:, -1].sum() != len(words):
+            raise ValueError("the fingerprint is cut short")
+        return cls(bool(of_results), ceiling, runs, words)
 
 
 class Fingerprinter:
@@ -106,6 +113,8 @@ class Fingerprinter:
     def finish(self) -> Fingerprint:
         self._thin()
         words = {run: np.sort(self._words[run][0]) for run in sorted(self._words)}
-        runs = np.array([[run, *self._spans[run], len(words[run])] for run in words], np.int64).reshape(-1, 5)
+        runs = np.array([[run, *self._spans[run], len(words[run])] for run in words], np.int64).reshape(
+            -1, _FACTS_PER_RUN
+        )
         joined = np.concatenate([np.empty(0, np.uint64), *words.values()])
         return Fingerprint(self._of_results, self._ceiling, runs, joined)

@@ -42,14 +42,14 @@ class Draft:
         self.url = url
         self._name = f"{_DRAFT}{process_name()}.{uuid.uuid4().hex}"
         folder = (drafts_folder or os.path.dirname(url)) if is_local(url) else tempfile.gettempdir()
-        os.makedirs(folder, exist_ok=True)
+        _make_folder(folder)
         self.path = os.path.join(folder, self._name)
 
     def publish(self) -> None:
         if is_local(self.url):
             with open(self.path, "rb") as file:
                 os.fsync(file.fileno())  # Or a power cut could leave the new name on a partial file.
-            os.makedirs(os.path.dirname(self.url), exist_ok=True)
+            _make_folder(os.path.dirname(self.url))
             os.replace(self.path, self.url)
             return
         ask(self.url, self._upload)
@@ -67,8 +67,14 @@ class Draft:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        remove(self.path)
+        with suppress(FileNotFoundError):
+            os.remove(self.path)
         raise_if_full(error, os.path.dirname(self.url) if is_local(self.url) else None)
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):  # Asking is quicker than trying.
+        os.makedirs(folder, exist_ok=True)
 
 
 def sweep_drafts(folder: str) -> None:

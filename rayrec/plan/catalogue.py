@@ -63,6 +63,8 @@ class Catalogue:
 
     def suspects(self, card: Array, words: Array) -> list[int]:
         """The places of a bounded number of cards. `words` are the fingerprint's, or else just the card's."""
+        if not len(self.cards):
+            return []
         found = dict.fromkeys([*self._sharing(words), *self._neighbours(card)])
         return [place for place in found if self.cards["of_results"][place] == card["of_results"]]
 
@@ -77,9 +79,16 @@ class Catalogue:
             indices.append((ignored, words[is_new][order], np.nonzero(is_new)[0][order]))
         return indices
 
+    @cached_property
+    def shares_a_word(self) -> Array:
+        """Per card: whether another has one of its readings."""
+        _, readings, places = self._indices[-1]
+        same = np.flatnonzero(readings[1:] == readings[:-1])
+        return np.bincount(places[np.append(same, same + 1)], minlength=len(self.cards)) > 0
+
     def _sharing(self, words: Array) -> Iterator[int]:
         """Copies, merges and large skims. A word that many cards have counts only for the first of them."""
-        for ignored, known, places in self._indices if len(self.cards) else ():
+        for ignored, known, places in self._indices if len(words) else ():
             wanted = words | ignored
             wanted = np.unique(wanted[known.take(known.searchsorted(wanted), mode="clip") == wanted])
             rows = np.minimum(known.searchsorted(wanted)[:, None] + np.arange(MOST_SHARING), len(known) - 1)

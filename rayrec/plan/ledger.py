@@ -31,7 +31,7 @@ FAILED = "failed"
 _UNIT = r"\w+-[0-9a-f]{12}(?:-[0-9]+)?"
 _OUTPUT = re.compile(rf"run=(-?[0-9]+)/({_UNIT})\.parquet")
 _RECORD = re.compile(rf"_rayrec/files/({_UNIT})\.(\w+\.\w+\.\w+\.\w+)\.json")
-_FINGERPRINT = re.compile(rf"_rayrec/fingerprints/(({_UNIT})\.[\w-]+)\.npz")
+_FINGERPRINT = re.compile(rf"_rayrec/fingerprints/(({_UNIT})\.[\w-]+)\.bin")
 _CATALOGUE = re.compile(r"_rayrec/catalogues/(\w+)\.npy")
 
 
@@ -137,7 +137,7 @@ class Ledger:
         return f"{self.folder}/recipes/{recipe}.json"
 
     def fingerprint_url(self, name: str) -> str:
-        return f"{self.folder}/fingerprints/{name}.npz"
+        return f"{self.folder}/fingerprints/{name}.bin"
 
     def catalogue_url(self, name: str) -> str:
         return f"{self.folder}/catalogues/{name}.npy"

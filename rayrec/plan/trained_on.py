@@ -34,7 +34,7 @@ def trained_on(provenance: Json, settings: TrainSettings, files: dict[str, list[
             earlier["path"], provenance["settings"]["model"], source.path, settings.model
         ):
             return TrainedOn(failures=provenance["failures"])
-        pattern, stamps = Pattern(earlier["path"]), {redact(match.name): match.entry.stamp for match in files[kind]}
+        pattern, stamps = Pattern(earlier["path"]), {redact(match.name): match.entry.stamp for match in filter(_is_there, files[kind])}
         for file in (file for file in provenance["inputs"] if file["input"] == kind):
             name = without_query(file["path"]).removeprefix(f"{pattern.folder}/")
             if name in stamps:
@@ -46,6 +46,11 @@ def trained_on(provenance: Json, settings: TrainSettings, files: dict[str, list[
             found.failures = [cause for cause in found.failures if cause not in own]
         found.has_changed |= bool(stamps)
     return found
+
+
+def _is_there(match: Match) -> bool:
+    """A link may outlive its file."""
+    return not is_local(match.entry.url) or os.path.exists(match.entry.url)
 
 
 def _is_same_pattern(earlier: str, earlier_model: str, path: str, model: str) -> bool:

@@ -7,8 +7,7 @@ there, so the driver compares those when they are done, withdraws the copies, an
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
-from zipfile import BadZipFile
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,7 @@ from rayrec.io.storage import read_bytes, remove, stat
 from rayrec.plan.catalogue import MOST_LARGER, Catalogue, card_of
 from rayrec.plan.ledger import Holding, Holdings, Ledger, fingerprint_name, unit_of
 
-_DAMAGED = (FileNotFoundError, BadZipFile, ValueError, EOFError)
+_DAMAGED = (FileNotFoundError, ValueError, EOFError)
 
 
 def read_fingerprint(ledger: Ledger, name: str) -> Fingerprint | None:
@@ -87,15 +86,12 @@ def refusal(outputs: list[str], own_share: float, their_share: float) -> str:
 def with_new_cards(ledger: Ledger, holdings: Holdings, known: Catalogue, cards: Mapping[str, Array]) -> Catalogue:
     """Every fingerprint, in the order in which they keep their events: the known ones, and then the largest first."""
 
-    def card(name: str) -> list[Array]:
-        if name in cards:
-            return [cards[name]]
-        fingerprint = read_fingerprint(ledger, name)
-        return [card_of(name, fingerprint)] if fingerprint else []
-
+    names = [name for name in holdings.fingerprints if name not in known.places]
+    unread = [name for name in names if name not in cards]  # Those of a killed or an overlapping submission.
     with ThreadPoolExecutor(8) as pool:
-        found = pool.map(card, [name for name in holdings.fingerprints if name not in known.places])
-        new = Catalogue(each for some in found for each in some).cards
+        read = zip(unread, pool.map(partial(read_fingerprint, ledger), unread), strict=True)
+        others = [card_of(name, fingerprint) for name, fingerprint in read if fingerprint]
+    new = Catalogue([*(cards[name] for name in names if name in cards), *others]).cards
     # A copy tends to have the longer name.
     return Catalogue([known.cards, new[np.lexsort((new["run"], np.char.str_len(new["name"]), -new["events"]))]])
 
@@ -110,26 +106,25 @@ def find_copies(
     """The units that repeat events of an earlier card, each with the cause. What workers have compared is skipped."""
     names, cards = catalogue.names, catalogue.cards
 
-    def causes(place: int) -> list[tuple[str, str]]:
-        name, found = names[place], []
-        for other in (
-            names[each] for each in catalogue.suspects(cards[place], cards[place]["lowest_words"]) if each < place
-        ):
-            is_compared = unit_of(other) == unit_of(name) or (name in from_workers and other in seen_by_workers)
-            if not is_compared and (cause := why_a_copy(ledger, read_fingerprint(ledger, name), other)):
-                found.append((unit_of(other), cause))
-        return found
+    def suspects(place: int) -> list[str]:
+        name, words = names[place], cards["lowest_words"][place]
+        found = catalogue.suspects(cards[place], words if catalogue.shares_a_word[place] else words[:0])
+        earlier = (names[each] for each in found if each < place and unit_of(names[each]) != unit_of(name))
+        return [other for other in earlier if not (name in from_workers and other in seen_by_workers)]
+
+    def cause_of(pair: tuple[str, str]) -> str | None:
+        return why_a_copy(ledger, read_fingerprint(ledger, pair[0]), pair[1])
 
     # Outputs from before fingerprints stay as they are.
-    places = [place for place in range(first_new, len(names)) if not cards["of_results"][place]]
+    new = (place for place in range(first_new, len(names)) if not cards["of_results"][place])
+    pairs = [(names[place], other) for place in new for other in suspects(place)]
     with ThreadPoolExecutor(8) as pool:
-        findings = list(pool.map(causes, places))
-    copies = set()
-    for place, found in zip(places, findings, strict=True):
-        unit, cause = unit_of(names[place]), next((cause for source, cause in found if source not in copies), None)
-        if cause and unit not in copies:
-            copies.add(unit)
-            yield unit, cause
+        causes = list(pool.map(cause_of, pairs))
+    copies = set[str]()
+    for (name, other), cause in zip(pairs, causes, strict=True):
+        if cause and copies.isdisjoint([unit_of(name), unit_of(other)]):
+            copies.add(unit_of(name))
+            yield unit_of(name), cause
 
 
 def withdraw(ledger: Ledger, held: Holding) -> None:

@@ -16,7 +16,7 @@ from rayrec.core.cuts import CutFlow
 from rayrec.core.errors import DataError, InputError
 from rayrec.core.inputs import Batch, InputKind, event_identity
 from rayrec.core.method import Model
-from rayrec.core.redact import redact, redact_json
+from rayrec.core.redact import redact
 from rayrec.core.settings import Input, ReconstructSettings
 from rayrec.io.fingerprint import Fingerprinter
 from rayrec.io.parquet_output import FORMAT_VERSION, ParquetOutput
@@ -168,7 +168,7 @@ class FileReconstructor:
             "algorithm": self.document.detector.algorithm,
             "input": file_facts(work.match.entry),
             "model": used | {"training_data": model.provenance.get("data")},
-            "conditions": redact_json({"common": self.conditions.common, "run": self.conditions.per_run.get(run)}),
+            "conditions": {"common": self.conditions.common, "run": self.conditions.per_run.get(run)},
             "cuts": asdict(tally.cuts),
             "statuses": statuses(tally),
             "work": asdict(work.own_mark),

@@ -172,6 +172,12 @@ def test_a_model_stays_when_training_runs_are_archived_until_it_is_retrained(hal
     assert (rayrec.status(job)[0].state, rayrec.status(job)[0].why) == ("done", "")
 
 
+def test_a_link_that_outlived_its_training_file_counts_as_archived(half_archived):
+    (half_archived.folder / "scan/run_2.parquet").symlink_to("gone")
+    [result] = submit_in_process(half_archived.job(half_archived.training()))
+    assert (result.state, result.exit_status) == ("up to date", 0) and gain_of(half_archived) > 6
+
+
 def test_retrain_reaches_the_driver(lab):
     job = load_job(lab.job(lab.training())).retraining(True)
     assert job.from_json(job.to_json()).documents[0].retrain

@@ -9,6 +9,7 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, Json, column
 from rayrec.core.contract import Conditions
 from rayrec.core.errors import DataError, InputError, JobError, LayoutError, NoInputError
+from rayrec.core.redact import redact
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.settings import BarReconstruct, BarTrain, check_covers
 from rayrec.detectors.psd.statistics import gaussian_core, groups
@@ -84,7 +85,7 @@ def _one_run(measure: Callable[[], Json]) -> Json:
     try:
         return {"pedestals": measure()}
     except InputError as error:
-        return {"pedestal_fault": str(error)}
+        return {"pedestal_fault": redact(str(error))}
 
 
 def _measure_files(urls: list[str], bar: Bar, renamed: dict[str, str]) -> Json:
