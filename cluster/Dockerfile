@@ -1,5 +1,5 @@
 # One image for the head, the workers and the submitter. From the project's root:
-#   docker build -f cluster/Dockerfile -t rayrec:0.1.0 .
+#   docker build -f cluster/Dockerfile -t rayrec:0.2.0 .
 FROM python:3.11-slim
 
 # KubeRay's health probes may call wget.

@@ -21,7 +21,7 @@ spec:
           automountServiceAccountToken: false
           containers:
             - name: submit
-              image: registry.example.org/rayrec:0.1.0
+              image: registry.example.org/rayrec:0.2.0
               command: [rayrec, submit, /etc/rayrec/job.yaml, --address, "http://rayrec-head-svc:8265"]
               env:
                 - name: RAY_AUTH_TOKEN

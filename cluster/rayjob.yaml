@@ -22,7 +22,7 @@ spec:
           automountServiceAccountToken: false
           containers:
             - name: head
-              image: registry.example.org/rayrec:0.1.0
+              image: registry.example.org/rayrec:0.2.0
               envFrom:
                 - secretRef: {name: rayrec-storage}
               resources:
@@ -49,7 +49,7 @@ spec:
             automountServiceAccountToken: false
             containers:
               - name: worker
-                image: registry.example.org/rayrec:0.1.0
+                image: registry.example.org/rayrec:0.2.0
                 envFrom:
                   - secretRef: {name: rayrec-storage}
                 resources:

@@ -1,1 +1,1 @@
-"""Inputs and fingerprints to what must be done. Planning lists files, opens few, and writes none."""
+"""Inputs and recipes to what must be done. Planning lists files, opens few, and writes none."""

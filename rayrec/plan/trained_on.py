@@ -34,7 +34,10 @@ def trained_on(provenance: Json, settings: TrainSettings, files: dict[str, list[
             earlier["path"], provenance["settings"]["model"], source.path, settings.model
         ):
             return TrainedOn(failures=provenance["failures"])
-        pattern, stamps = Pattern(earlier["path"]), {redact(match.name): match.entry.stamp for match in filter(_is_there, files[kind])}
+        pattern, stamps = (
+            Pattern(earlier["path"]),
+            {redact(match.name): match.entry.stamp for match in filter(_is_there, files[kind])},
+        )
         for file in (file for file in provenance["inputs"] if file["input"] == kind):
             name = without_query(file["path"]).removeprefix(f"{pattern.folder}/")
             if name in stamps:

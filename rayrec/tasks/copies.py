@@ -78,7 +78,7 @@ def refusal(outputs: list[str], own_share: float, their_share: float) -> str:
         *(["if it is a copy or a skim, move it out of the inputs"] if own_share == 1 else []),
         *(["if it replaces that input, remove that input and delete that output"] if their_share == 1 else []),
     ] or ["take the shared events out of one of the files"]
-    how_many = "" if own_share == 1 else f"about {min(max(own_share, 0.01), 0.99):.0%} of "
+    how_many = "" if own_share == 1 else "a few of " if own_share < 0.01 else f"about {int(100 * own_share)}% of "
     cause = f"{how_many}its events are already in {named}, from {source}"
     return f"{cause}; {'; '.join(advice)}. `allow_copies: true` keeps both"
 

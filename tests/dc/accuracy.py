@@ -1,6 +1,6 @@
 """Measures the figures of docs/chamber-accuracy.md.
 
-python -m tests.dc.accuracy ../shared/data/clas12
+python -m tests.dc.accuracy ../shared/data/clas12 ../shared/data/cooked
 """
 
 import sys
@@ -53,13 +53,15 @@ def halves(folder, name):
     return table, table.filter(pa.array(source % 2 == 1)), table.filter(pa.array(source % 2 == 0))
 
 
-def main(folder):
+def main(folder, cooked):
     wires = chamber.wires_in(csv.read_csv(folder / "tracks.csv"))
     for name, figures in cross_validated(wires, ["surface", "autoencoder"]).items():
         print(name, {key: round(value, 4) for key, value in figures.items()})
     model = chamber.model_of(wires)
     for name in EVENT_FILES:
         print(name, "all, tuning half, other half:", [round(finding(model, part), 4) for part in halves(folder, name)])
+    for name in ("crowded", "scrambled"):
+        print("cooked", name, round(finding(model, csv.read_csv(cooked / f"{name}.csv")), 4))
 
     unseen = chamber.tracks(100_000, seed=1)
     for count in (100, 1000, 10_000, 100_000, 1_000_000):
@@ -79,4 +81,4 @@ def noisy_events(model):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))

@@ -7,7 +7,7 @@ from tests.stored import unpack
 
 @pytest.fixture(scope="session")
 def unpacked(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("format-1"))
+    return unpack(tmp_path_factory.mktemp("stored"))
 
 
 @pytest.fixture

@@ -112,3 +112,12 @@ def test_an_output_without_a_fingerprint_stays_when_its_inputs_name_is_used_agai
     pq.write_table(table.append_column("run", [np.full(len(table), 3)]), stored / "data/mixed/today.parquet")
     assert submit_in_process(only(stored, "psd-mixed"))[0].exit_status == 0
     assert len(pq.read_table(stored / "outputs/psd-mixed")) == 473 + len(table)
+
+
+def test_stored_fingerprints_still_know_their_events(stored):
+    """today.parquet held the scan's runs 103 and then 104, as runs 1 and 2."""
+    [document] = rayrec.status(stored / "nightly.yaml")
+    assert [(run.run, run.archived) for run in document.runs] == [(1, True), (2, False)]
+    pq.write_table(pq.read_table(stored / "data/psd/daq/run_0103.parquet")[::3], stored / "data/nightly/skim.parquet")
+    [failure] = submit_in_process(stored / "nightly.yaml")[0].failures
+    assert "skim.parquet: its events are already in" in failure and "run=1/today-" in failure

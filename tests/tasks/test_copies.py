@@ -80,7 +80,7 @@ def test_files_of_a_run_that_overlap_a_little_are_named(lab, together):
         lab.submit()
     put(lab, "run_2_b", whole.slice(10_080))
     [failure] = lab.submit().failures
-    assert "run_2_b.parquet: about 1% of its events" in failure and "delete" not in failure
+    assert "run_2_b.parquet: a few of its events" in failure and "delete" not in failure
 
 
 def test_a_source_that_comes_after_its_skim_is_refused_with_the_way_out(lab):

@@ -13,13 +13,13 @@ CONFIG = "RUN::config"
 HB_CLUSTERS, HB_HITS = "HitBasedTrkg::Clusters", "HitBasedTrkg::Hits"
 TB_TRACKS, TB_CLUSTERS, TB_HITS = (f"TimeBasedTrkg::TB{name}" for name in ("Tracks", "Clusters", "Hits"))
 MEMBERS = tuple(f"Cluster{k}_ID" for k in range(1, SUPERLAYERS + 1))
-_SCHEMAS = {
-    HB_CLUSTERS: "no stock schema",
-    HB_HITS: "the schema dchv",
-    TB_CLUSTERS: "the schemas dcalign, dchv and level3",
-    TB_HITS: "the schemas calib, mon, dcalign and dchv",
+_COOKINGS = {
+    HB_CLUSTERS: "unfiltered cooking alone, with no stock schema",
+    HB_HITS: "unfiltered cooking and the schema dchv",
+    TB_CLUSTERS: "unfiltered cooking and the schemas dcalign, dchv and level3",
+    TB_HITS: "unfiltered cooking and the schemas calib, mon, dcalign and dchv",
 }
-KEPT_BY = {bank: f"unfiltered cooking and by {kept}; DSTs and decoded files lack it" for bank, kept in _SCHEMAS.items()}
+KEPT_BY = {bank: f"{cooking}; DSTs and decoded files lack it" for bank, cooking in _COOKINGS.items()}
 
 Rows = tuple[Array, Arrays, dict[str, Array]]
 """Each row's entry, the columns, and the entries that cannot be used, by cause."""
