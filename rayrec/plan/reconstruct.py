@@ -121,7 +121,7 @@ def plan_reconstruction(
             [work.match for work in sorted(inputs, key=lambda work: work.state != "done")], source, kind
         )
     status = _summarise(settings, files, {run: why for run, why in archived.items() if runs is None or run in runs})
-    if status.state == "done" and not holdings.is_checked:
+    if status.state in ("done", "stale") and not holdings.is_checked:
         status = replace(status, state="outdated", why="its newest files have yet to be checked for copies")
     simulated = bool(found and found.simulated)
     return ReconstructPlan(

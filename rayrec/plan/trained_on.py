@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from rayrec.core.arrays import Json
-from rayrec.core.redact import is_stored_form, redact
+from rayrec.core.redact import is_stored_form, redact_json
 from rayrec.core.settings import TrainSettings
 from rayrec.io.patterns import Match, Pattern
 from rayrec.io.storage import is_local, without_query
@@ -34,10 +34,8 @@ def trained_on(provenance: Json, settings: TrainSettings, files: dict[str, list[
             earlier["path"], provenance["settings"]["model"], source.path, settings.model
         ):
             return TrainedOn(failures=provenance["failures"])
-        pattern, stamps = (
-            Pattern(earlier["path"]),
-            {redact(match.name): match.entry.stamp for match in filter(_is_there, files[kind])},
-        )
+        pattern = Pattern(earlier["path"])
+        stamps = dict(redact_json([(match.name, match.entry.stamp) for match in filter(_is_there, files[kind])]))
         for file in (file for file in provenance["inputs"] if file["input"] == kind):
             name = without_query(file["path"]).removeprefix(f"{pattern.folder}/")
             if name in stamps:

@@ -106,8 +106,8 @@ class _Reconstruction:
             mark.input: [entry.url for entry in held.outputs.values()]
             for unit, held in plan.holdings.units.items()
             if unit not in live
-            and held.outputs
             and all(map(is_of_results, held.fingerprints))
+            and held.outputs
             and (mark := held.finished)
         }
         settled = known.only(name for name in known.names if unit_of(name) not in changing)

@@ -93,3 +93,9 @@ def test_an_empty_cell_in_a_table_of_pedestals_fails_its_own_run_alone(tmp_path,
     assert [pedestals_of(conditions, run)["level"] for run in (1, 3)] == [[10, 20], [12, 22]]
     with pytest.raises(DataError, match=cause):
         DETECTOR.check_run(conditions, 2)
+
+
+def test_a_run_number_that_heads_a_block_of_pedestal_rows_is_not_taken_for_the_block(tmp_path):
+    text = "run,left,right\n" + "".join(f"{run},10,20\n" + ",11,21\n" * 5 for run in (1, 2))
+    with pytest.raises(InputError, match="most of its rows have an empty `run`"):
+        read(tmp_path, {"p.csv": text}, bar={"pedestals": "p.csv"})

@@ -70,6 +70,8 @@ def _read_pedestals(settings: BarTrain | BarReconstruct, bar: Bar) -> Conditions
     readings = bar.readings(table)
     runs = column(table, "run") if "run" in table.column_names else np.full(len(table), np.nan)
     numbered = np.flatnonzero(np.isfinite(runs))  # A row without its run serves none, and that run fails by itself.
+    if 0 < 2 * len(numbered) < len(runs):
+        raise InputError(given, "most of its rows have an empty `run`; write the run's number in every row")
     if len(fractional := np.flatnonzero(runs[numbered] % 1)):
         raise InputError(given, f"'run' holds {runs[numbered[fractional[0]]]}, where a whole number is needed")
     # A pedestal run may carry its own number; a table of runs has a row for each, or several runs.
