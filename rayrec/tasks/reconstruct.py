@@ -25,14 +25,15 @@ from rayrec.tasks.reconstruct_file import FILES_AT_ONCE, FileReconstructor, Mode
 
 
 def reconstruct(plan: ReconstructPlan, context: Context) -> Result:
-    settings, holdings = plan.document.settings, plan.holdings
+    settings = plan.document.settings
+    holdings: Holdings | None = plan.holdings
     result = Result("reconstruct", settings.detector, settings.output, "done" if plan.to_do else "up to date")
-    if plan.to_do or not holdings.is_checked:
+    if plan.to_do or not plan.holdings.is_checked:
         holdings = _Reconstruction(plan, Ledger(settings.output), context, result).run()
     if archived := {run.run: plan.archived[run.run] for run in plan.status.runs if run.run in plan.archived}:
         result.summary.append(f"{len(archived):,} run{'s have' if len(archived) > 1 else ' has'} archived inputs")
         result.warnings[:0] = stale_warnings(archived)
-    if settings.report:
+    if settings.report and holdings:
         monitor(plan, holdings, settings.report, context, result)
     return result
 
@@ -48,8 +49,8 @@ class _Reconstruction:
     cards: dict[str, Array] = field(default_factory=dict)
     """By name, of the fingerprints that workers took."""
 
-    def run(self) -> Holdings:
-        """Gives what the output then holds."""
+    def run(self) -> Holdings | None:
+        """Gives what the output then holds, unless storage failed at the end."""
         plan, result = self.plan, self.result
         self.ledger.claim(plan.identity)
         known = copies.read_catalogue(self.ledger, plan.holdings)
@@ -69,7 +70,11 @@ class _Reconstruction:
         models, publisher = Models.read(plan.models), self._publisher(known)
         self._reconstruct_files(to_do, models, publisher)
         sweep_drafts(self.ledger.drafts)
-        holdings = self._withdraw_copies(known, publisher.catalogue)
+        try:
+            holdings = self._withdraw_copies(known, publisher.catalogue)
+        except StorageError as error:  # The user should still hear what became of each file.
+            holdings = None
+            result.failures.append(f"the check for copies is left for the next submission: {error}")
 
         runs: dict[int, Tally] = defaultdict(Tally)
         for published in self.published.values():

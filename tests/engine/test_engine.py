@@ -30,7 +30,7 @@ def test_a_unit_that_raises_or_always_kills_its_worker_fails_alone(engine):
 
     results = dict(engine.map(Work(work, range(24), sizes=[10] * 24)))
     assert "worker died" in results.pop(3).cause
-    assert results.pop(4) == Failure("cut short", "four.csv")
+    assert results.pop(4) == Failure("cut short", "four.csv", lasting=True)
     assert results == {n: n for n in range(24) if n not in (3, 4)}
 
 
