@@ -18,13 +18,13 @@ from benchmarks.table import LINEAR, Row, compare
 from rayrec.core.arrays import column
 from rayrec.core.inputs import InputKind
 from rayrec.core.settings import Input
-from rayrec.detectors.dc.banks import CONFIG, HB_CLUSTERS
-from rayrec.detectors.dc.clusters import tidy
-from rayrec.detectors.dc.finding import Finder, sectors_to_search
-from rayrec.detectors.dc.inputs import RECONSTRUCTION
+from rayrec.detectors.dc.inputs.banks import CONFIG, HB_CLUSTERS
+from rayrec.detectors.dc.inputs.clusters import tidy
+from rayrec.detectors.dc.inputs.kinds import RECONSTRUCTION
 from rayrec.detectors.dc.settings import Finding
+from rayrec.detectors.dc.tracking.finding import Finder, sectors_to_search
 from rayrec.io.readers import read_batches, table_batches
-from rayrec.models.folder import read_model
+from rayrec.workflow.model_folder import read_model
 
 CLUSTERS = RECONSTRUCTION["clusters"]
 DAQ = InputKind(dict.fromkeys(BEAM.channels, pa.float32()))

@@ -15,7 +15,7 @@ from benchmarks.table import Row, compare
 from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.method import Method, Network
 from rayrec.core.settings import Training
-from rayrec.detectors.psd.paper_networks import RECIPE
+from rayrec.detectors.psd.methods.paper_networks import RECIPE
 from rayrec.detectors.psd.simulator import BeamTest
 
 PEERS = {"inkan as it comes": {}, 'inkan with `basis_mode="dense"`': {"basis_mode": "dense"}}
@@ -26,7 +26,7 @@ PEER_ROWS = 1024
 def _network(peer: dict[str, str] | None = None) -> Any:
     import torch
 
-    from rayrec.models.kan_network import ResidualNetwork
+    from rayrec.networks.kan.network import ResidualNetwork
 
     network = ResidualNetwork(len(BEAM.channels))
     if peer is None:
@@ -72,7 +72,7 @@ class _PaperRecipe(Method):
 
 def _train(data: Data, module: Any) -> Arrays:
     """One epoch more, with its validation, through rayrec's own loop."""
-    from rayrec.models.loop import Rows, train_network
+    from rayrec.networks.training import Rows, train_network
 
     count = _training_rows(data)
     table = _events(count + count // 3)
@@ -102,7 +102,7 @@ def _signals(data: Data) -> Array:
 
 
 def _predictor(data: Data) -> Callable[[Array], Array]:
-    from rayrec.models.kan_inference import predictor
+    from rayrec.networks.kan.inference import predictor
 
     return predictor(_trained(data)[1])
 

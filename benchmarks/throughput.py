@@ -17,7 +17,7 @@ from benchmarks.data import Data, check_rows, in_process
 from benchmarks.measure import CAN_PIN, Marginal, Ran, Unavailable, core_count, on_cores, python
 from benchmarks.table import LINEAR, Row, compare, shown
 from rayrec.engine.local import loopback_environment, private_folder
-from rayrec.io.datafile import BATCH_ROWS
+from rayrec.io.formats.datafile import BATCH_ROWS
 from rayrec.io.parquet_output import ParquetOutput
 
 SMALL, LARGE, LARGE_FOR_PEER = 4, 54, 24

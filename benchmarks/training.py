@@ -12,14 +12,14 @@ from benchmarks.data import Data
 from benchmarks.measure import python
 from benchmarks.table import LINEAR, Row, compare
 from rayrec.core.arrays import column
-from rayrec.detectors.psd import selection
-from rayrec.detectors.psd.paper_networks import RECIPE
+from rayrec.detectors.psd.methods.paper_networks import RECIPE
+from rayrec.detectors.psd.selection import steps
 from rayrec.detectors.psd.settings import DEFAULT_METHOD
-from rayrec.job.load import load_job
-from rayrec.plan.job import plan_job
-from rayrec.runner import run_job
-from rayrec.tasks.context import Context
-from rayrec.tasks.events import Event, Progress, Result
+from rayrec.workflow.context import Context
+from rayrec.workflow.events import Event, Progress, Result
+from rayrec.workflow.job.load import load_job
+from rayrec.workflow.planning import plan_job
+from rayrec.workflow.runner import run_job
 from tests.inprocess import InProcessEngine
 
 MATCHING = "Matching triggers"
@@ -50,7 +50,7 @@ class StageClock(InProcessEngine):
         return self.fits
 
     def run(self, path: Path) -> "StageClock":
-        job, match = load_job(path), selection.match_triggers
+        job, match = load_job(path), steps.match_triggers
 
         def timed_match(*arguments: Any) -> Any:
             stage = self._enter(MATCHING)
@@ -58,7 +58,7 @@ class StageClock(InProcessEngine):
             self._enter(stage)
             return pairing
 
-        with patch.object(selection, "match_triggers", timed_match):
+        with patch.object(steps, "match_triggers", timed_match):
             run_job(job, plan_job(job, None), None, Context(self, self._hear))
         del self.seconds["Planning"]
         return self

@@ -5,7 +5,7 @@ import re
 
 from rayrec.core.settings import Input, ReconstructSettings, SimulateSettings, TrainSettings
 from rayrec.detectors import detector_names, get_detector
-from rayrec.job.load import TASKS, settings_type
+from rayrec.workflow.job.load import TASKS, settings_type
 
 COMMON = {"simulate": SimulateSettings, "train": TrainSettings, "reconstruct": ReconstructSettings}
 HEAD = """# Job reference

@@ -1,3 +1,3 @@
-from rayrec.cli import main
+from rayrec.cli.commands import main
 
 main()

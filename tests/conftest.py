@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 import rayrec.detectors
-from rayrec.starters import write_demo
+from rayrec.cli.starters import write_demo
 from tests.inprocess import submit_in_process
 from tests.lab import Command, Lab
 from tests.servers import BUCKET, minio_server

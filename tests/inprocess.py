@@ -7,12 +7,12 @@ import pickle
 import sys
 
 from rayrec.core.runs import RunRanges
-from rayrec.job.load import load_job
-from rayrec.plan.job import check_outputs, plan_job
-from rayrec.runner import run_job
-from rayrec.tasks.context import Context, attempt
-from rayrec.tasks.events import Result
-from rayrec.tasks.networks import Stage, own_share, read_bundle, train_networks
+from rayrec.workflow.context import Context, attempt
+from rayrec.workflow.events import Result
+from rayrec.workflow.job.load import load_job
+from rayrec.workflow.planning import check_outputs, plan_job
+from rayrec.workflow.runner import run_job
+from rayrec.workflow.train.networks import Stage, own_share, read_bundle, train_networks
 
 
 class InProcessEngine:

@@ -10,8 +10,8 @@ import pytest
 
 import rayrec
 from rayrec.detectors import detector_names
-from rayrec.io.patterns import Pattern
-from rayrec.job.load import load_job
+from rayrec.io.storage.patterns import Pattern
+from rayrec.workflow.job.load import load_job
 
 
 @pytest.fixture(params=[*detector_names(), "ruler"])

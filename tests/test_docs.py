@@ -10,13 +10,13 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from rayrec.cli import app
+from rayrec.cli.commands import app
 from rayrec.core.runs import RunRanges
-from rayrec.job.load import Job
-from rayrec.plan.job import plan_job
-from rayrec.runner import run_job
-from rayrec.tasks.context import Context
-from rayrec.tasks.events import Ended
+from rayrec.workflow.context import Context
+from rayrec.workflow.events import Ended
+from rayrec.workflow.job.load import Job
+from rayrec.workflow.planning import plan_job
+from rayrec.workflow.runner import run_job
 from tests.inprocess import InProcessEngine, submit_in_process
 
 ROOT = Path(__file__).parent.parent

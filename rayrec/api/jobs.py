@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from rayrec.core.errors import JobError, RayrecError
 from rayrec.core.runs import RunRanges
-from rayrec.job.load import Job, load_job
-from rayrec.plan.base import Status
-from rayrec.plan.job import check_outputs, plan_job
-from rayrec.tasks.events import Ended, Event, Progress, Result
+from rayrec.workflow.events import Ended, Event, Progress, Result
+from rayrec.workflow.job.load import Job, load_job
+from rayrec.workflow.planning import check_outputs, plan_job
+from rayrec.workflow.status import Status
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def submit(
     quiet: bool = False,
 ) -> Outcome:
     """Does what is new or outdated in a job, as `rayrec submit` does. A mistake in the job raises JobError."""
-    from rayrec.terminal import Terminal
+    from rayrec.api.terminal import Terminal
 
     job, ranges = load_job(path).retraining(retrain), _parse(runs)
     if not wait and address in (None, "auto"):
@@ -77,8 +77,8 @@ def _without_ray(job: Job, runs: RunRanges | None, emit: Callable[[Event], None]
     if any(plan.needs_ray for plan in plans):
         return None
     from rayrec.engine.ray_engine import RayEngine
-    from rayrec.runner import run_job
-    from rayrec.tasks.context import Context
+    from rayrec.workflow.context import Context
+    from rayrec.workflow.runner import run_job
 
     def never() -> None:
         raise AssertionError("no plan asked for Ray")

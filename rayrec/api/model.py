@@ -21,10 +21,10 @@ from rayrec.detectors import get_detector
 from rayrec.io.buffers import to_arrow
 from rayrec.io.parquet_output import plain_schema
 from rayrec.io.readers import table_batches
-from rayrec.job.load import validate
-from rayrec.job.yaml_text import RawDocument
-from rayrec.models.folder import read_model
-from rayrec.plan.models import choose_method
+from rayrec.workflow.job.load import validate
+from rayrec.workflow.job.yaml_text import RawDocument
+from rayrec.workflow.model_folder import read_model
+from rayrec.workflow.reconstruct.models import choose_method
 
 if TYPE_CHECKING:
     import pandas as pd

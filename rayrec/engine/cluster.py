@@ -20,11 +20,11 @@ from rayrec.core.errors import JobError, RayrecError
 from rayrec.core.redact import redact
 from rayrec.engine.launch import DRIVER, PACKAGE, relay
 from rayrec.engine.local import QUIET
-from rayrec.io.storage import is_local
-from rayrec.io.temporary import temporary_folder
-from rayrec.job.load import Job
-from rayrec.job.paths import paths_in
-from rayrec.tasks.events import Ended, Event, Progress
+from rayrec.io.storage.temporary import temporary_folder
+from rayrec.io.storage.urls import is_local
+from rayrec.workflow.events import Ended, Event, Progress
+from rayrec.workflow.job.load import Job
+from rayrec.workflow.job.paths import paths_in
 
 T = TypeVar("T")
 

@@ -14,11 +14,11 @@ from rayrec.core.errors import JobError, RayrecError
 from rayrec.core.runs import RunRanges
 from rayrec.engine.local import start_private_ray
 from rayrec.engine.ray_engine import RayEngine
-from rayrec.job.load import Job
-from rayrec.plan.job import check_outputs, plan_job
-from rayrec.runner import run_job
-from rayrec.tasks.context import Context
-from rayrec.tasks.events import Ended, Event, Progress, encode
+from rayrec.workflow.context import Context
+from rayrec.workflow.events import Ended, Event, Progress, encode
+from rayrec.workflow.job.load import Job
+from rayrec.workflow.planning import check_outputs, plan_job
+from rayrec.workflow.runner import run_job
 
 
 class _Printer:

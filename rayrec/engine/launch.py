@@ -12,7 +12,7 @@ from pathlib import Path
 from rayrec.core.arrays import Json
 from rayrec.engine.local import QUIET, private_environment, private_folder
 from rayrec.engine.session import end_session
-from rayrec.tasks.events import Ended, Event, decode
+from rayrec.workflow.events import Ended, Event, decode
 
 PACKAGE = Path(__file__).parent.parent
 DRIVER = "rayrec.engine.driver"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from rayrec.io.temporary import check_room
+from rayrec.io.storage.temporary import check_room
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -16,7 +16,7 @@ from ray.data.block import BlockMetadata
 from ray.exceptions import RayError, WorkerCrashedError
 
 from rayrec.engine.prompt_dispatch import dispatch_promptly
-from rayrec.tasks.context import Failure, Work, attempt
+from rayrec.workflow.context import Failure, Work, attempt
 
 U = TypeVar("U")
 R = TypeVar("R")

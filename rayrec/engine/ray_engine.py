@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from rayrec.core.errors import JobError
 from rayrec.core.method import Fitted
-from rayrec.tasks.context import Failure, Work
-from rayrec.tasks.events import Event
-from rayrec.tasks.networks import TrainingRequest
+from rayrec.workflow.context import Failure, Work
+from rayrec.workflow.events import Event
+from rayrec.workflow.train.networks import TrainingRequest
 
 U = TypeVar("U")
 R = TypeVar("R")

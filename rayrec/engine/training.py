@@ -19,12 +19,12 @@ from rayrec.core.errors import DataError, RayrecError
 from rayrec.core.method import Fitted
 from rayrec.engine.pipeline import configure, dataset_of
 from rayrec.engine.rendezvous import FileRendezvous
-from rayrec.io.periodic import repeating
-from rayrec.io.publish import read_json, write_json
-from rayrec.io.storage import filesystem, is_local, remove
-from rayrec.io.temporary import temporary_folder
-from rayrec.tasks.events import Event, Progress
-from rayrec.tasks.networks import CHUNK_ROWS, Stage, TrainingRequest, own_share, read_bundle, train_networks
+from rayrec.io.storage.periodic import repeating
+from rayrec.io.storage.publish import read_json, write_json
+from rayrec.io.storage.temporary import temporary_folder
+from rayrec.io.storage.urls import filesystem, is_local, remove
+from rayrec.workflow.events import Event, Progress
+from rayrec.workflow.train.networks import CHUNK_ROWS, Stage, TrainingRequest, own_share, read_bundle, train_networks
 
 MOST_RESTARTS = 3
 PROGRESS_SECONDS = 0.5

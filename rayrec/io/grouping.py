@@ -10,8 +10,8 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, run_starts
 from rayrec.core.errors import InputError
 from rayrec.io.buffers import to_arrow, to_numpy
-from rayrec.io.datafile import BATCH_ROWS
-from rayrec.io.temporary import temporary_folder
+from rayrec.io.formats.datafile import BATCH_ROWS
+from rayrec.io.storage.temporary import temporary_folder
 
 MOST_EVENT_ROWS = 1_000_000
 _FAN_IN = 64

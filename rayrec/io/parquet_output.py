@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rayrec.core.arrays import Json
-from rayrec.io.storage import filesystem
+from rayrec.io.storage.urls import filesystem
 
 FOOTER_KEY = "rayrec"
 FORMAT_VERSION = 1

@@ -13,13 +13,13 @@ from rayrec.core.errors import InputError, LayoutError
 from rayrec.core.inputs import Banks, Batch, InputKind
 from rayrec.core.settings import Input
 from rayrec.io.buffers import to_arrow, to_numpy
-from rayrec.io.columns import Column, Request, typed_tables
 from rayrec.io.counter_wrap import regrouped
-from rayrec.io.datafile import BATCH_ROWS, Chunk, DataFile, entries_from
+from rayrec.io.formats.columns import Column, Request, typed_tables
+from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, DataFile, entries_from
+from rayrec.io.formats.parquet import open_parquet
+from rayrec.io.formats.text import open_text
 from rayrec.io.grouping import by_run, gathered, in_order, sort_rows, sorted_on_disk, whole_events
-from rayrec.io.parquet import open_parquet
-from rayrec.io.storage import without_query
-from rayrec.io.text import open_text
+from rayrec.io.storage.urls import without_query
 
 MOST_SIDE_TABLE_ROWS = 10_000_000
 _TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".dat", ".tab")
@@ -41,7 +41,7 @@ class Probe:
 def read_batches(url: str, source: Input, kind: InputKind, run: int | None) -> Iterator[Batch]:
     """Streams a file as at least one batch. `run` is the number in its path; without one, the file says, or it is 0."""
     if banks := _banks(url, source, kind):
-        from rayrec.io.hipo import read_banks
+        from rayrec.io.formats.hipo import read_banks
 
         batches = read_banks(url, banks)
         yield next(batches, None) or Batch(
@@ -57,7 +57,7 @@ def read_batches(url: str, source: Input, kind: InputKind, run: int | None) -> I
 def probe(url: str, source: Input, kind: InputKind) -> Probe:
     """Checks that a file has the columns, from its footer or first lines."""
     if banks := _banks(url, source, kind):
-        from rayrec.io.hipo import check_banks
+        from rayrec.io.formats.hipo import check_banks
 
         check_banks(url, banks)
         return Probe(has_event=True, has_run=True, simulated=False)
@@ -119,7 +119,7 @@ def _open(url: str, request: Request, source: Input | None) -> AbstractContextMa
         case "csv":
             return open_text(url, request, None, "add a 0 to a decimal, or take the mark out of a thousand")
         case "root":
-            from rayrec.io.root import open_tree
+            from rayrec.io.formats.root import open_tree
 
             return open_tree(url, source.tree if source else None)
         case _:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rayrec.core.arrays import Json
 from rayrec.core.page import Section
-from rayrec.io.owned import OwnedFiles
-from rayrec.io.publish import write_bytes
+from rayrec.io.storage.owned import OwnedFiles
+from rayrec.io.storage.publish import write_bytes
 
 
 def report_files(folder: str) -> OwnedFiles:

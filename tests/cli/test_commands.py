@@ -81,9 +81,9 @@ def test_the_shell_completes_commands(command):
 @pytest.mark.parametrize(
     ("code", "unused"),
     [
-        ("import rayrec.cli", "numpy pyarrow pydantic"),
+        ("import rayrec.cli.commands", "numpy pyarrow pydantic"),
         (
-            "import rayrec.api.jobs, rayrec.runner, rayrec.job.schema as s; s.job_schema()",
+            "import rayrec.api.jobs, rayrec.workflow.runner, rayrec.workflow.job.schema as s; s.job_schema()",
             "ray torch scipy numba matplotlib pandas uproot",
         ),
     ],

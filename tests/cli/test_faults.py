@@ -7,7 +7,7 @@ import tempfile
 import psutil
 import pytest
 
-from rayrec.models.folder import read_model
+from rayrec.workflow.model_folder import read_model
 from tests.inprocess import submit_in_process
 from tests.lab import finish
 from tests.ruler import CRASH, STALL
@@ -156,7 +156,7 @@ def test_training_on_s3_resumes_from_its_checkpoint(s3_lab, command, monkeypatch
 
 
 def test_a_trainer_that_was_frozen_and_replaced_leaves_the_model_alone(lab, command, monkeypatch):
-    monkeypatch.setattr("rayrec.io.lease.SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr("rayrec.io.storage.lease.SILENCE_SECONDS", 0.5)
     lab.put_scan(gain=4)
     job = lab.job(lab.training(methods=["line"], stall_after_seconds=0.0))
     command.close_gate()

@@ -170,7 +170,7 @@ def test_the_nightly_job_finds_the_cluster_and_its_token():
 def test_rayrec_accepts_the_command(name):
     from typer.main import get_command
 
-    from rayrec.cli import app
+    from rayrec.cli.commands import app
 
     document = load(name)
     words = values_of("command", document)[0] if name == "cronjob.yaml" else shlex.split(document["spec"]["entrypoint"])

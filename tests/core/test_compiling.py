@@ -11,8 +11,8 @@ import pytest
 import rayrec
 
 LOOP = """
-from rayrec.detectors.dc.atlas import POOR_CHI2
-from rayrec.detectors.dc.kernels import compiled
+from rayrec.detectors.dc.methods.surface_table import POOR_CHI2
+from rayrec.detectors.dc.methods.kernels import compiled
 
 @compiled
 def limit():
@@ -35,7 +35,7 @@ def limit_and_cache_hits(package, first="", prefix=()):
 
 
 def edit(package):
-    path = str(package / "detectors/dc/atlas.py")
+    path = str(package / "detectors/dc/methods/surface_table.py")
     return f"import pathlib; p = pathlib.Path({path!r}); p.write_text(p.read_text().replace('= 50.0,', '= 1.0,'))"
 
 
@@ -46,7 +46,10 @@ def test_an_edit_to_another_module_reaches_a_cached_loop(package):
 
 
 def test_an_upgrade_under_a_running_process_leaves_no_stale_loop(package):
-    assert limit_and_cache_hits(package, first=f"import rayrec.detectors.dc.atlas; {edit(package)}")[0] == "50.0"
+    assert (
+        limit_and_cache_hits(package, first=f"import rayrec.detectors.dc.methods.surface_table; {edit(package)}")[0]
+        == "50.0"
+    )
     assert limit_and_cache_hits(package)[0] == "1.0"
 
 

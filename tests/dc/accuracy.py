@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from rayrec.detectors.dc.held_out import HeldOut, hidden_of, six_copies
+from rayrec.detectors.dc.methods.held_out import HeldOut, hidden_of, six_copies
 from rayrec.detectors.dc.simulator import track_table
 from tests.dc import chamber
 

@@ -7,8 +7,9 @@ from rayrec.core.contract import Conditions
 from rayrec.core.inputs import Batch
 from rayrec.core.method import Model
 from rayrec.core.split import Sample
-from rayrec.detectors.dc import DETECTOR, inputs, selection, simulator
+from rayrec.detectors.dc import DETECTOR, selection, simulator
 from rayrec.detectors.dc.geometry import CLUSTER_COLUMNS, WIRE_COLUMNS
+from rayrec.detectors.dc.inputs import kinds
 from rayrec.detectors.dc.settings import ChamberReconstruction, ChamberSimulation, ChamberTraining
 from tests.fitting import fit
 
@@ -49,7 +50,7 @@ def reconstruct(model, table, kind="tracks", method="surface", **finding):
     settings = ChamberReconstruction(
         task="reconstruct", detector="dc", inputs={kind: "unused"}, model="unused", output="unused", finding=finding
     )
-    return DETECTOR.reconstructor(settings, Conditions(), model, method)(1, as_read(table, inputs.RECONSTRUCTION[kind]))
+    return DETECTOR.reconstructor(settings, Conditions(), model, method)(1, as_read(table, kinds.RECONSTRUCTION[kind]))
 
 
 def cluster_table(rows):

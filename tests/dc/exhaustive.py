@@ -5,9 +5,10 @@ It shares the model, the constants and the compiled resolution of shared cluster
 
 import numpy as np
 
-from rayrec.detectors.dc import atlas, search
-from rayrec.detectors.dc.finding import Found, sectors_to_search
-from rayrec.detectors.dc.linear import FARTHEST, SEARCH_ORDER
+from rayrec.detectors.dc.methods import surface_table
+from rayrec.detectors.dc.methods.linear import FARTHEST, SEARCH_ORDER
+from rayrec.detectors.dc.tracking import search
+from rayrec.detectors.dc.tracking.finding import Found, sectors_to_search
 
 
 def _affine(matrix, wires):
@@ -36,10 +37,10 @@ def _log_likelihood(surface, wires, missing):
     if missing is not None:
         guessed[:, missing] = _affine(surface["guess"][missing], wires)
     place, shape = np.floor(_affine(surface["grid"], guessed)).astype(int), surface["cells"].shape[:3]
-    cells = surface["cells"].reshape(-1, atlas.CELL_SIZE)[np.ravel_multi_index(place.T, shape, mode="clip")]
-    planes = cells[:, : atlas.LOG_DENSITY].reshape(-1, 3, 7)
+    cells = surface["cells"].reshape(-1, surface_table.CELL_SIZE)[np.ravel_multi_index(place.T, shape, mode="clip")]
+    planes = cells[:, : surface_table.LOG_DENSITY].reshape(-1, 3, 7)
     residuals = np.einsum("nij,nj->ni", planes[:, :, :6], wires) + planes[:, :, 6]
-    value = cells[:, atlas.LOG_DENSITY].astype(float)
+    value = cells[:, surface_table.LOG_DENSITY].astype(float)
     if missing is not None:
         slopes = planes[:, :, missing].astype(float)
         variance = 1 / (1e-30 + np.einsum("ni,ni->n", slopes, slopes))
@@ -48,8 +49,8 @@ def _log_likelihood(surface, wires, missing):
     chi2 = np.einsum("ni,ni->n", residuals, residuals)
     value += search.LOG_T6 if missing is None else search.LOG_T5
     value -= (search.TAILS + depth - 3) / 2 * np.log1p(chi2 / (search.TAILS * search.WIDENING**2))
-    known = ((place >= 0) & (place < shape)).all(axis=1) & (cells[:, atlas.KNOWN] > 0)
-    return np.where(known & (distance <= FARTHEST) & (chi2 <= atlas.HOPELESS_CHI2), value, -np.inf)
+    known = ((place >= 0) & (place < shape)).all(axis=1) & (cells[:, surface_table.KNOWN] > 0)
+    return np.where(known & (distance <= FARTHEST) & (chi2 <= surface_table.HOPELESS_CHI2), value, -np.inf)
 
 
 def _sector(surface, settings, wire, first):

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
+from rayrec.cli.inspection import describe
 from rayrec.core.errors import InputError, JobError
 from rayrec.core.settings import Input
-from rayrec.detectors.dc import banks, inputs
+from rayrec.detectors.dc.inputs import banks, kinds
 from rayrec.detectors.dc.selection import select
-from rayrec.inspection import describe
 from rayrec.io.readers import read_batches
-from rayrec.models.folder import identified, save_model
+from rayrec.workflow.model_folder import identified, save_model
 from tests.dc import chamber
 from tests.inprocess import submit_in_process
 
@@ -89,7 +89,7 @@ def test_events_inherit_nothing_and_runs_may_mix(tmp_path, schemas, track):
         without(event_of(6, 2, track), banks.HB_CLUSTERS),
         event_of(5, 9, [*track[:5], 0]),
     ]
-    batches = read(write(tmp_path / "a.hipo", events, schemas), inputs.RECONSTRUCTION["clusters"])
+    batches = read(write(tmp_path / "a.hipo", events, schemas), kinds.RECONSTRUCTION["clusters"])
     assert [(batch.run, batch.table["event"].to_pylist(), batch.skipped) for batch in batches] == [
         (0, [], {"no RUN::config": 1, "run 0": 1}),
         (5, [1] * 6 + [9] * 5, {}),
@@ -102,7 +102,7 @@ def test_true_tracks_come_from_their_own_event(tmp_path, schemas, track, kind):
     track = np.rint(track * 6) / 6
     events = [event_of(5, 1, track), event_of(5, 2, track * [1, 0, 1, 1, 1, 1]), event_of(5, 4, track + 1)]
     events.insert(2, without(event_of(5, 3, track), banks.TB_CLUSTERS, banks.TB_HITS))
-    (batch,) = read(write(tmp_path / "a.hipo", events, schemas), inputs.TRAINING[kind])
+    (batch,) = read(write(tmp_path / "a.hipo", events, schemas), kinds.TRAINING[kind])
     result = select(batch, kind)
     np.testing.assert_allclose(chamber.wires_in(result.table), [track, track + 1], rtol=1e-6)
     assert (result.tally.cuts.events_in, sum(batch.skipped.values())) == (4, 1)
@@ -111,11 +111,11 @@ def test_true_tracks_come_from_their_own_event(tmp_path, schemas, track, kind):
 def test_a_track_that_names_an_absent_cluster_is_counted(tmp_path, track):
     broken = event_of(5, 2, track)
     broken[banks.TB_CLUSTERS] = broken[banks.TB_CLUSTERS][1:]
-    (batch,) = read(write(tmp_path / "a.hipo", [event_of(5, 1, track), broken]), inputs.TRACKS)
+    (batch,) = read(write(tmp_path / "a.hipo", [event_of(5, 1, track), broken]), kinds.TRACKS)
     assert batch.table["event"].to_pylist() == [1] and batch.skipped == {"TBTracks and TBClusters disagree": 1}
 
 
-@pytest.mark.parametrize("kind", [*inputs.TRAINING.values(), *inputs.RECONSTRUCTION.values()])
+@pytest.mark.parametrize("kind", [*kinds.TRAINING.values(), *kinds.RECONSTRUCTION.values()])
 def test_every_event_of_a_real_file_is_counted(shared, kind):
     batches = read(str(shared / "data/cooked/cooked.hipo"), kind)
     assert sum(sum(batch.skipped.values()) + len(batch.table["entry"].unique()) for batch in batches) == 50
@@ -138,7 +138,7 @@ def submit(tmp_path, model):
 
 @pytest.mark.parametrize("kind", ["tracks", "clusters", "hits"])
 def test_entries_that_share_a_number_stay_apart(tmp_path, known_tracks, submit, kind, monkeypatch):
-    monkeypatch.setattr("rayrec.io.hipo.CHUNK_EVENTS", 50)
+    monkeypatch.setattr("rayrec.io.formats.hipo.CHUNK_EVENTS", 50)
     tracks = np.rint(known_tracks[:400] * 6) / 6
     events = [event_of(11, 1 + n % 100, wires) for n, wires in enumerate(tracks)]
     path = write(tmp_path / "a.hipo", events, max_record_bytes=100_000)
@@ -149,7 +149,7 @@ def test_entries_that_share_a_number_stay_apart(tmp_path, known_tracks, submit, 
     np.testing.assert_array_equal(rows["event"], 1 + entry % 100)
     np.testing.assert_allclose(chamber.wires_in(rows), tracks[entry], atol=1)
 
-    trained_on = [chamber.wires_in(select(batch, kind).table) for batch in read(path, inputs.TRAINING[kind])]
+    trained_on = [chamber.wires_in(select(batch, kind).table) for batch in read(path, kinds.TRAINING[kind])]
     np.testing.assert_allclose(np.concatenate(trained_on), tracks, rtol=1e-6)
 
 
@@ -157,7 +157,7 @@ def test_an_event_with_two_tracks_counts_once(tmp_path, track, submit):
     events = [event_of(5, number, track + number) for number in (1, 2)]
     path = write(tmp_path / "a.hipo", [event | {banks.TB_TRACKS: event[banks.TB_TRACKS] * 2} for event in events])
     assert submit("tracks").summary == ["2 events from 1 file, run 5", "4 rows: ok 4"]
-    assert select(*read(path, inputs.TRACKS), "tracks").tally.cuts.events_in == 2
+    assert select(*read(path, kinds.TRACKS), "tracks").tally.cuts.events_in == 2
 
 
 @pytest.mark.parametrize(

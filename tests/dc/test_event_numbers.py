@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from rayrec.core.errors import InputError
-from rayrec.detectors.dc import inputs
+from rayrec.detectors.dc.inputs import kinds
 from rayrec.io.readers import table_batches
 from tests.dc import chamber
 from tests.io.reading import shrink_batches
@@ -17,7 +17,7 @@ def read(request, monkeypatch):
         shrink_batches(monkeypatch, 1000)
 
     def read(table, kind="clusters"):
-        whole = pa.concat_tables(batch.table for batch in table_batches(table, inputs.RECONSTRUCTION[kind], {}))
+        whole = pa.concat_tables(batch.table for batch in table_batches(table, kinds.RECONSTRUCTION[kind], {}))
         return whole.sort_by([(name, "ascending") for name in whole.column_names])
 
     return read
@@ -75,5 +75,5 @@ def test_shuffled_rows_are_not_taken_for_a_wrap(run, read, events):
 def test_neighbouring_tracks_of_one_event_count_once_wherever_a_batch_ends(model, known_tracks, monkeypatch):
     shrink_batches(monkeypatch, 100)
     table = renumbered(chamber.simulator.track_table(known_tracks), np.arange(1000) // 7)
-    tallies = [chamber.reconstruct(model, batch.table)[1] for batch in table_batches(table, inputs.TRACKS, {})]
+    tallies = [chamber.reconstruct(model, batch.table)[1] for batch in table_batches(table, kinds.TRACKS, {})]
     assert len(tallies) > 5 and sum(tally.cuts.events_in for tally in tallies) == 143

@@ -5,9 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rayrec.core.errors import DataError
-from rayrec.detectors.dc import DETECTOR, finding, inputs, search
-from rayrec.detectors.dc.clusters import tidy
+from rayrec.detectors.dc import DETECTOR
+from rayrec.detectors.dc.inputs import kinds
+from rayrec.detectors.dc.inputs.clusters import tidy
 from rayrec.detectors.dc.settings import Finding
+from rayrec.detectors.dc.tracking import finding, search
 from tests.dc import accuracy, chamber
 from tests.dc.chamber import cluster_table, found_in, track_rows
 from tests.dc.exhaustive import find_exhaustively
@@ -63,7 +65,7 @@ def test_two_tracks_outweigh_one_better_candidate_that_takes_from_both():
 @pytest.mark.parametrize("keys", [{}, {"min_score": -8, "missing_share": 0.05}])
 def test_pruning_loses_nothing(model, keys):
     table, surface = chamber.run_tables(events=12, noise=2.5, particles=12)[1], model.fits["surface"].state
-    clusters = tidy(chamber.as_read(table, inputs.RECONSTRUCTION["clusters"]), hits=False)
+    clusters = tidy(chamber.as_read(table, kinds.RECONSTRUCTION["clusters"]), hits=False)
     pruned = finding.Finder(surface, Finding(**keys))(clusters)
     whole = find_exhaustively(surface, Finding(**keys), clusters)
     assert len(pruned.score) > 100

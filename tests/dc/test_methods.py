@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from rayrec.core.errors import DataError
-from rayrec.detectors.dc import DETECTOR, held_out
-from rayrec.detectors.dc.completion import Completer
-from rayrec.detectors.dc.gaussian import fit_gaussian
-from rayrec.detectors.dc.held_out import HeldOut, hidden_of, six_copies
-from rayrec.detectors.dc.methods import Linear, Surface, corrupt
-from rayrec.detectors.dc.surface import fit_surface
-from rayrec.models.dense import layers_of
+from rayrec.detectors.dc import DETECTOR
+from rayrec.detectors.dc.methods import held_out
+from rayrec.detectors.dc.methods.completion import Completer
+from rayrec.detectors.dc.methods.fits import Linear, Surface, corrupt
+from rayrec.detectors.dc.methods.held_out import HeldOut, hidden_of, six_copies
+from rayrec.detectors.dc.methods.surface import fit_surface
+from rayrec.detectors.dc.report.residuals import fit_gaussian
+from rayrec.networks.dense import layers_of
 from tests.dc import accuracy, chamber
 
 
@@ -32,7 +33,9 @@ def test_the_stated_figures_hold_on_new_tracks(model, unseen, method, most):
 
 
 def test_the_surface_gains_from_more_tracks(unseen, monkeypatch):
-    monkeypatch.setattr("rayrec.detectors.dc.surface.TUNING_TRACKS", 500)  # So the gain is from the streamed refit.
+    monkeypatch.setattr(
+        "rayrec.detectors.dc.methods.surface.TUNING_TRACKS", 500
+    )  # So the gain is from the streamed refit.
     wires = chamber.tracks(20_000, seed=2)
     assert surface_rms(wires, unseen) < 0.985 * surface_rms(wires[:500], unseen)
 

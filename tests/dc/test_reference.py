@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from pyarrow import csv
 
-from rayrec.detectors.dc import DETECTOR, inputs
-from rayrec.detectors.dc.clusters import tidy
-from rayrec.detectors.dc.finding import Finder
-from rayrec.detectors.dc.held_out import HeldOut
+from rayrec.detectors.dc import DETECTOR
+from rayrec.detectors.dc.inputs import kinds
+from rayrec.detectors.dc.inputs.clusters import tidy
+from rayrec.detectors.dc.methods.held_out import HeldOut
 from rayrec.detectors.dc.settings import Finding
+from rayrec.detectors.dc.tracking.finding import Finder
 from tests.dc import accuracy, chamber
 from tests.dc.exhaustive import find_exhaustively
 
@@ -53,7 +54,7 @@ def test_a_model_of_the_simulator_does_not_fit_real_events(model, read):
 def test_pruning_loses_nothing_in_crowded_events(real_model, read):
     table, surface = read("crowded"), real_model.fits["surface"].state
     table = table.filter(table["event"].to_numpy() % 13 == 0)
-    clusters = tidy(chamber.as_read(table, inputs.RECONSTRUCTION["clusters"]), hits=False)
+    clusters = tidy(chamber.as_read(table, kinds.RECONSTRUCTION["clusters"]), hits=False)
     pruned, whole = Finder(surface, Finding())(clusters), find_exhaustively(surface, Finding(), clusters)
     assert pruned.members.shape[1] > 200
     np.testing.assert_array_equal(pruned.members, whole.members)

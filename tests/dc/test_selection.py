@@ -4,14 +4,14 @@ import pytest
 from rayrec.core.cuts import CutFlow
 from rayrec.core.errors import DataError
 from rayrec.core.inputs import Batch
-from rayrec.detectors.dc import inputs
+from rayrec.detectors.dc.inputs import kinds
 from rayrec.detectors.dc.selection import select
 from rayrec.detectors.dc.simulator import track_table
 from tests.dc import chamber
 
 
 def selected(table, kind, **batch):
-    return select(Batch(7, chamber.as_read(table, inputs.TRAINING[kind]), **batch), kind)
+    return select(Batch(7, chamber.as_read(table, kinds.TRAINING[kind]), **batch), kind)
 
 
 def labelled(wires, track, **keys):

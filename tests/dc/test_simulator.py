@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from rayrec.detectors.dc import DETECTOR, inputs
-from rayrec.detectors.dc.clusters import tidy
+from rayrec.detectors.dc import DETECTOR
 from rayrec.detectors.dc.geometry import STRAIGHT_OFFSET, STRAIGHT_SLOPE
+from rayrec.detectors.dc.inputs import kinds
+from rayrec.detectors.dc.inputs.clusters import tidy
 from rayrec.detectors.dc.settings import ChamberInputs
 from tests.dc import chamber
 
@@ -32,7 +33,7 @@ def test_the_field_bends_tracks():
 
 def test_hits_are_whole_wires_that_average_to_the_clusters(run):
     assert run["hits"]["wire"].to_numpy().dtype.kind == "i"
-    hits, clusters = (tidy(chamber.as_read(run[k], inputs.TRAINING[k]), k == "hits") for k in ("hits", "clusters"))
+    hits, clusters = (tidy(chamber.as_read(run[k], kinds.TRAINING[k]), k == "hits") for k in ("hits", "clusters"))
     for name in ("plane", "id", "wire", "track"):
         np.testing.assert_array_equal(getattr(hits, name), getattr(clusters, name))
 

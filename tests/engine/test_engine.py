@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from rayrec.core.errors import InputError, JobError
-from rayrec.models.folder import read_model
-from rayrec.tasks import networks, selection
-from rayrec.tasks.context import Failure, Work
+from rayrec.workflow.context import Failure, Work
+from rayrec.workflow.model_folder import read_model
+from rayrec.workflow.train import networks, selection
 from tests.inprocess import submit_in_process
 
 

@@ -21,6 +21,6 @@ def rows(path, kind=BAR, run=None, **keys):
 
 def shrink_batches(patch, size):
     """Lets a few rows reach the code that only large files would."""
-    for module in ("grouping", "parquet", "readers", "root"):
+    for module in ("grouping", "formats.parquet", "readers", "formats.root"):
         patch.setattr(f"rayrec.io.{module}.BATCH_ROWS", size)
     patch.setattr("rayrec.io.grouping._FAN_IN", 3)

@@ -43,7 +43,7 @@ def write(path, events=EVENTS):
 
 
 def test_every_event_is_read_once_under_the_decoders_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayrec.io.hipo.CHUNK_EVENTS", 64)
+    monkeypatch.setattr("rayrec.io.formats.hipo.CHUNK_EVENTS", 64)
     path = write(tmp_path / "a.hipo").rename(tmp_path / "run [1]*.hipo")
     assert rows(path, kind(), run=1) == EXPECTED
     assert len(batches(path, kind())) > 2

@@ -6,12 +6,12 @@ import pytest
 import uproot
 import yaml
 
+from rayrec.cli.inspection import describe
 from rayrec.core.errors import InputError, JobError
 from rayrec.core.settings import Input
 from rayrec.detectors import get_detector
-from rayrec.inspection import describe
-from rayrec.io.patterns import Pattern
 from rayrec.io.readers import read_batches
+from rayrec.io.storage.patterns import Pattern
 
 
 def suggested(path):

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from rayrec.core.errors import InputError, LayoutError
 from rayrec.core.settings import Input
-from rayrec.io.parquet import open_parquet
+from rayrec.io.formats.parquet import open_parquet
 from rayrec.io.readers import Probe, probe, read_side_table, table_batches
 from tests.io.reading import BAR, CLUSTERS, batches, rows, shrink_batches
 
@@ -100,7 +100,7 @@ class TestEveryFormat:
 
     def test_a_storage_fault_passes_through_at_any_request(self, tmp_path, ending, monkeypatch):
         path = write(tmp_path / f"a.{ending}", {name: np.resize(values, 30_000) for name, values in TABLE.items()})
-        monkeypatch.setattr("rayrec.io.parquet._REMOTE_BUFFER", 100)
+        monkeypatch.setattr("rayrec.io.formats.parquet._REMOTE_BUFFER", 100)
         fsspec.register_implementation("flaky", Flaky, clobber=True)
         monkeypatch.setattr(Flaky, "content", path.read_bytes())
         for allowed in range(200):
@@ -236,7 +236,7 @@ def test_batches_hold_whole_events_in_any_row_order(tmp_path_factory, keys, size
     path = write(folder / f"a.{ending}", columns)
     with pytest.MonkeyPatch.context() as patch:
         shrink_batches(patch, size)
-        patch.setattr("rayrec.io.text.BLOCK_LENGTH", 40)
+        patch.setattr("rayrec.io.formats.text.BLOCK_LENGTH", 40)
         patch.setattr(tempfile, "tempdir", str(folder))
         found = batches(path, CLUSTERS)
     seen = [(batch.run, event) for batch in found for event in sorted(set(batch.table["event"].to_pylist()))]
@@ -294,7 +294,7 @@ print(*sorted({{"pandas", "uproot", "awkward", "oxihipo"}} & set(sys.modules)), 
 
 
 def test_a_wide_array_is_decoded_a_few_rows_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayrec.io.parquet._MOST_VALUES", 10_000)
+    monkeypatch.setattr("rayrec.io.formats.parquet._MOST_VALUES", 10_000)
     adc = pa.FixedSizeListArray.from_arrays(np.arange(200_000, dtype=np.int32), 1000)
     path = write(tmp_path / "a.parquet", {"adc.raw": adc, "other": np.zeros(200)})
     with open_parquet(str(path)) as file:

@@ -5,7 +5,7 @@ import pytest
 import uproot
 
 from rayrec.core.errors import InputError, LayoutError
-from rayrec.io.root import Tree
+from rayrec.io.formats.root import Tree
 from tests.io.reading import batches, rows, shrink_batches
 
 ELEMENTS = {"left": "adc[1]", "right": "hits[0]"}

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrec.core.errors import InputError, LayoutError
+from rayrec.io.formats.text import TextFile
 from rayrec.io.readers import read_side_table
-from rayrec.io.text import TextFile
 from tests.io.reading import rows
 
 CLEAN = "event,left,right\n1,1234.5,-2.25\n2,3,4\n"
@@ -162,7 +162,7 @@ def test_any_mix_of_forms_gives_the_same_rows(tmp_path_factory, values, dialect,
         lines += [separator.join([str(event), *cells]), *([extras[event]] if event in extras else [])]
     path = saved(tmp_path_factory.mktemp("text"), ending.join(lines))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rayrec.io.text.BLOCK_LENGTH", block)
+        patch.setattr("rayrec.io.formats.text.BLOCK_LENGTH", block)
         assert rows(path) == [(0, event, *pair) for event, pair in enumerate(values)]
 
 
@@ -176,6 +176,6 @@ def test_no_text_makes_the_reader_crash(tmp_path_factory, text):
 
 
 def test_line_numbers_hold_across_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayrec.io.text.BLOCK_LENGTH", 64)
+    monkeypatch.setattr("rayrec.io.formats.text.BLOCK_LENGTH", 64)
     with pytest.raises(InputError, match=r"line 203: 'event' holds 1\.5"):
         rows(saved(tmp_path, "title\nevent,left,right\n" + "1.0,2,3\n\n" * 100 + "1.5,2,3\n"))

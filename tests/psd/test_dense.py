@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from rayrec.models.dense import dense, fold_scaling, layers_of
-from rayrec.models.mlp import MLP
+from rayrec.networks.dense import dense, fold_scaling, layers_of
+from rayrec.networks.mlp import MLP
 
 
 def trained(widths):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.ratio import Segment, fit_segments, inverter
+from rayrec.detectors.psd.methods.ratio import Segment, fit_segments, inverter
 from rayrec.detectors.psd.settings import HERD_CHANNELS
 
 TABLE_1 = [

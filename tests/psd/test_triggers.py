@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rayrec.core.errors import DataError
-from rayrec.detectors.psd.events import Tracks
-from rayrec.detectors.psd.matching import UNMATCHED, match_triggers
+from rayrec.detectors.psd.selection.events import Tracks
 from rayrec.detectors.psd.settings import BarSimulate
 from rayrec.detectors.psd.simulator import BeamTest
+from rayrec.detectors.psd.triggers.matching import UNMATCHED, match_triggers
 
 TRIGGERS = 6000
 RATIO_SLOPE = -0.006

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrec.core.errors import JobError
-from rayrec.io.patterns import Pattern
+from rayrec.io.storage.patterns import Pattern
 
 
 def found(folder, pattern, names):

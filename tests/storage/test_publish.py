@@ -7,13 +7,13 @@ import time
 import pytest
 
 from rayrec.core.errors import InputError, StorageError
-from rayrec.io import lease as leases
-from rayrec.io import storage
-from rayrec.io.publish import Draft, process_name, sweep_drafts
+from rayrec.io.storage import lease as leases
+from rayrec.io.storage import urls
+from rayrec.io.storage.publish import Draft, process_name, sweep_drafts
 
 
 def name_of_an_ended_process():
-    code = "from rayrec.io.publish import process_name; print(process_name())"
+    code = "from rayrec.io.storage.publish import process_name; print(process_name())"
     return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
 
 
@@ -43,7 +43,7 @@ def test_only_the_drafts_of_ended_processes_are_swept(tmp_path):
     ],
 )
 def test_only_passing_faults_are_retried_and_not_for_ever(error, tries, raised, monkeypatch):
-    monkeypatch.setattr(storage, "RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(urls, "RETRY_PAUSES", (0, 0, 0))
     calls = []
 
     def fail():
@@ -51,7 +51,7 @@ def test_only_passing_faults_are_retried_and_not_for_ever(error, tries, raised, 
         raise error
 
     with pytest.raises(raised):
-        storage.with_retries(fail, "a.csv")
+        urls.with_retries(fail, "a.csv")
     assert len(calls) == tries
 
 

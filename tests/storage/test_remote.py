@@ -11,17 +11,17 @@ import uproot
 import rayrec
 from rayrec.core.errors import JobError, NoInputError, StorageError
 from rayrec.engine.cluster import check_shippable
-from rayrec.io import storage
-from rayrec.io.owned import OwnedFiles
-from rayrec.io.patterns import Pattern
-from rayrec.job.load import load_job
+from rayrec.io.storage import urls
+from rayrec.io.storage.owned import OwnedFiles
+from rayrec.io.storage.patterns import Pattern
+from rayrec.workflow.job.load import load_job
 from tests.servers import PASSWORD, USER, web_server
 
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """It serves the test's folder, and stands in for S3 too."""
-    monkeypatch.setattr(storage, "RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(urls, "RETRY_PAUSES", (0, 0, 0))
     with web_server(tmp_path) as server:
         keys = {"AWS_ACCESS_KEY_ID": USER, "AWS_SECRET_ACCESS_KEY": PASSWORD, "AWS_EC2_METADATA_DISABLED": "true"}
         for name, value in (keys | {"AWS_ENDPOINT_URL": server.url}).items():
@@ -46,7 +46,7 @@ def test_a_failed_listing_is_not_an_empty_folder(lab, server, scheme, name, faul
 
 
 def test_a_failed_listing_does_not_pass_the_check_for_others_files(server, monkeypatch):
-    monkeypatch.setattr("rayrec.io.owned.read_json", lambda url: None)
+    monkeypatch.setattr("rayrec.io.storage.owned.read_json", lambda url: None)
     server.fault = lambda path: 500
     with pytest.raises(StorageError):
         OwnedFiles("s3://bucket/report", "report").check_free(["index.html"])
@@ -54,8 +54,8 @@ def test_a_failed_listing_does_not_pass_the_check_for_others_files(server, monke
 
 @pytest.mark.parametrize("scheme", ["s3", "http"])
 def test_a_silent_server_is_given_up_on(server, monkeypatch, scheme):
-    monkeypatch.setattr(storage, "SILENCE_SECONDS", 0.2)
-    monkeypatch.setattr(storage, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(urls, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(urls, "RETRY_SECONDS", 0.1)
     requests = []
     server.fault = lambda path: requests.append(path) or "silence"
     with pytest.raises(StorageError, match=r"(?i)timeout|silent"):

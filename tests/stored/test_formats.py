@@ -10,9 +10,9 @@ import yaml
 from safetensors.numpy import load_file
 
 import rayrec
-from rayrec.inspection import describe
-from rayrec.job.load import load_job
-from rayrec.models.folder import read_model
+from rayrec.cli.inspection import describe
+from rayrec.workflow.job.load import load_job
+from rayrec.workflow.model_folder import read_model
 from tests.inprocess import submit_in_process
 
 MODELS = {

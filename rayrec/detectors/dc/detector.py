@@ -10,13 +10,16 @@ from rayrec.core.inputs import InputKind, TrainingData
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
 from rayrec.core.split import Sample
-from rayrec.detectors.dc import health, inputs, monitor, report, selection, simulator
-from rayrec.detectors.dc.completion import Completer
-from rayrec.detectors.dc.finding import Finder
-from rayrec.detectors.dc.held_out import HeldOut
-from rayrec.detectors.dc.methods import Linear, PaperAutoencoder, Surface
+from rayrec.detectors.dc import selection, simulator
+from rayrec.detectors.dc.inputs import kinds
+from rayrec.detectors.dc.methods.completion import Completer
+from rayrec.detectors.dc.methods.fits import Linear, PaperAutoencoder, Surface
+from rayrec.detectors.dc.methods.held_out import HeldOut
+from rayrec.detectors.dc.monitoring import run_warnings
 from rayrec.detectors.dc.reconstruction import CompleteTracks, FindTracks
+from rayrec.detectors.dc.report import monitoring, training
 from rayrec.detectors.dc.settings import ChamberReconstruction, ChamberSimulation, ChamberTraining
+from rayrec.detectors.dc.tracking.finding import Finder
 
 
 class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstruction]):
@@ -34,13 +37,13 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
         return simulator.tables(settings, group)
 
     def training_inputs(self, settings: ChamberTraining) -> Mapping[str, InputKind]:
-        return {settings.inputs.kind: inputs.TRAINING[settings.inputs.kind]}
+        return {settings.inputs.kind: kinds.TRAINING[settings.inputs.kind]}
 
     def reconstruction_inputs(self, layout: Json) -> Mapping[str, InputKind]:
-        return inputs.RECONSTRUCTION
+        return kinds.RECONSTRUCTION
 
     def recognised_inputs(self) -> Mapping[str, InputKind]:
-        return inputs.RECONSTRUCTION
+        return kinds.RECONSTRUCTION
 
     def select(
         self, settings: ChamberTraining, conditions: Conditions, calibration: Json, data: TrainingData
@@ -66,7 +69,7 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
         return [f"{left_out:,} track(s) lie far from all the others, and were left out of the fit"] if left_out else []
 
     def report(self, settings: ChamberTraining, record: TrainingRecord) -> list[Section]:
-        return report.sections(record, settings.corruption)
+        return training.sections(record, settings.corruption)
 
     def reconstructor(
         self, settings: ChamberReconstruction, conditions: Conditions, model: Model, method: str
@@ -78,7 +81,7 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
         return FindTracks(finder, completer, hits=settings.inputs.kind == "hits")
 
     def warnings(self, model: Model, tally: Tally) -> list[str]:
-        return health.warnings(model.fits["surface"].state, tally)
+        return run_warnings.warnings(model.fits["surface"].state, tally)
 
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
-        return monitor.sections(runs, model_of)
+        return monitoring.sections(runs, model_of)

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, described
-from rayrec.detectors.dc.atlas import STATUSES
-from rayrec.detectors.dc.completion import Completed
 from rayrec.detectors.dc.geometry import CLUSTER_COLUMNS, WIRE_COLUMNS
+from rayrec.detectors.dc.methods.completion import Completed
+from rayrec.detectors.dc.methods.surface_table import STATUSES
 from rayrec.io.buffers import to_arrow
 
 _EVENT = described("event", pa.int64(), "The event's number", nullable=False)

@@ -9,12 +9,13 @@ from rayrec.core.arrays import column, run_starts
 from rayrec.core.contract import Tally
 from rayrec.core.cuts import CutFlow, Cuts
 from rayrec.core.inputs import event_identity
-from rayrec.detectors.dc import examples, output
-from rayrec.detectors.dc.clusters import REPEATED, tidy
-from rayrec.detectors.dc.completion import Completer, refuse_scaled, wire_rows
-from rayrec.detectors.dc.finding import Finder
+from rayrec.detectors.dc import output
 from rayrec.detectors.dc.geometry import SECTORS
-from rayrec.detectors.dc.tally import WEAK_SCORE, count_closure, count_maps
+from rayrec.detectors.dc.inputs.clusters import REPEATED, tidy
+from rayrec.detectors.dc.methods.completion import Completer, refuse_scaled, wire_rows
+from rayrec.detectors.dc.monitoring import examples
+from rayrec.detectors.dc.monitoring.tally import WEAK_SCORE, count_closure, count_maps
+from rayrec.detectors.dc.tracking.finding import Finder
 
 
 @dataclass(frozen=True)

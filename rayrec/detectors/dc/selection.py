@@ -8,9 +8,9 @@ from rayrec.core.contract import Selected, Tally
 from rayrec.core.cuts import CutFlow, Cuts
 from rayrec.core.inputs import Batch, event_identity
 from rayrec.core.split import identity_key
-from rayrec.detectors.dc.clusters import REPEATED, tidy
-from rayrec.detectors.dc.completion import refuse_scaled, wire_rows
 from rayrec.detectors.dc.geometry import HIGHEST_WIRE, LOWEST_WIRE, SECTORS, SUPERLAYERS, WIRE_COLUMNS
+from rayrec.detectors.dc.inputs.clusters import REPEATED, tidy
+from rayrec.detectors.dc.methods.completion import refuse_scaled, wire_rows
 
 
 def select(batch: Batch, kind: str) -> Selected:

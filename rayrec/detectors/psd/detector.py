@@ -11,12 +11,16 @@ from rayrec.core.inputs import InputKind, TrainingData
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
 from rayrec.core.split import Sample
-from rayrec.detectors.psd import calibration, evaluation, fitting, health, selection, simulator
+from rayrec.detectors.psd import simulator
 from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.conditions import pedestals_of, read_conditions
-from rayrec.detectors.psd.events import TRACK_COLUMNS
+from rayrec.detectors.psd.calibration import survey as calibration
+from rayrec.detectors.psd.calibration.conditions import pedestals_of, read_conditions
+from rayrec.detectors.psd.methods import evaluation, fitting
+from rayrec.detectors.psd.quality import run_warnings
+from rayrec.detectors.psd.quality.model_summary import doubts, remarks
 from rayrec.detectors.psd.reconstruction import BarReconstructor
-from rayrec.detectors.psd.remarks import doubts, remarks
+from rayrec.detectors.psd.selection import steps
+from rayrec.detectors.psd.selection.events import TRACK_COLUMNS
 from rayrec.detectors.psd.settings import BarReconstruct, BarSimulate, BarTrain
 
 
@@ -68,7 +72,7 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
     def select(
         self, settings: BarTrain, conditions: Conditions, calibration: Json, data: TrainingData
     ) -> Iterator[Selected]:
-        return selection.select(settings, conditions, calibration, data)
+        return steps.select(settings, conditions, calibration, data)
 
     def method_names(self, settings: BarTrain) -> list[str]:
         return fitting.method_names(settings)
@@ -96,7 +100,7 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
         return BarReconstructor(model, method, conditions, "cuda" if settings.gpus else None)
 
     def warnings(self, model: Model, tally: Tally) -> list[str]:
-        return health.warnings(model, tally)
+        return run_warnings.warnings(model, tally)
 
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
         from rayrec.detectors.psd.report.monitoring import monitoring_sections

@@ -4,8 +4,8 @@ import numpy as np
 from numpy import float32
 
 from rayrec.core.arrays import Array
-from rayrec.detectors.psd.status import Status
-from rayrec.models.vector_math import exp, kernel, log
+from rayrec.detectors.psd.quality.status import Status
+from rayrec.networks.vector_math import exp, kernel, log
 
 
 @kernel

@@ -8,12 +8,12 @@ from rayrec.core.contract import Conditions, Tally
 from rayrec.core.cuts import CutFlow
 from rayrec.core.method import Model
 from rayrec.detectors.psd.bar import Bar, as_column, ceilings, thresholds
-from rayrec.detectors.psd.conditions import check_is_quiet, pedestals_of
-from rayrec.detectors.psd.fitting import locator
-from rayrec.detectors.psd.health import HealthCheck
-from rayrec.detectors.psd.method import Answer
-from rayrec.detectors.psd.spikes import clipped_reading, stuck_reading
-from rayrec.detectors.psd.status import Status
+from rayrec.detectors.psd.calibration.conditions import check_is_quiet, pedestals_of
+from rayrec.detectors.psd.methods.base import Answer
+from rayrec.detectors.psd.methods.fitting import locator
+from rayrec.detectors.psd.quality.run_warnings import HealthCheck
+from rayrec.detectors.psd.quality.status import Status
+from rayrec.detectors.psd.quality.stuck_channels import clipped_reading, stuck_reading
 from rayrec.io.buffers import to_arrow, to_numpy
 
 BLOCK = 16_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayrec.core.arrays import Array
-from rayrec.models.gaussian import fit_core
+from rayrec.core.statistics import fit_core
 
 ONE_SIGMA = 0.6827
 MAD_TO_SIGMA = 1.4826

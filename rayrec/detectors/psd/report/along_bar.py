@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 
 from rayrec.core.arrays import Json, column
 from rayrec.core.page import Paragraph, Plot, Section, Table
-from rayrec.detectors.psd.evaluation import Residuals
-from rayrec.detectors.psd.fitting import HELD_OUT
+from rayrec.detectors.psd.methods.evaluation import Residuals
+from rayrec.detectors.psd.methods.fitting import HELD_OUT
+from rayrec.detectors.psd.quality.status import Status
 from rayrec.detectors.psd.report.drawing import COLOURS, MARKERS, TRUE_X, WIDTH, bins_for, panels, title
 from rayrec.detectors.psd.report.study import Study
-from rayrec.detectors.psd.scan import held_out_spots
+from rayrec.detectors.psd.selection.scan import held_out_spots
 from rayrec.detectors.psd.statistics import ONE_SIGMA, Peak
-from rayrec.detectors.psd.status import Status
 
 
 def along_bar_section(study: Study) -> Section:

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from rayrec.core.arrays import Json, column
 from rayrec.core.page import Paragraph, Plot, Section, Table
-from rayrec.detectors.psd.evaluation import Residuals
+from rayrec.detectors.psd.methods.evaluation import Residuals
+from rayrec.detectors.psd.quality.status import Status
 from rayrec.detectors.psd.report.drawing import (
     COLOURS,
     DEVIATION,
@@ -22,7 +23,6 @@ from rayrec.detectors.psd.report.drawing import (
 )
 from rayrec.detectors.psd.report.study import PAPER_LIMITS, Study
 from rayrec.detectors.psd.settings import HERD_CHANNELS
-from rayrec.detectors.psd.status import Status
 
 Estimate = tuple[float | None, float | None]
 FWHM_CAUTION = (

@@ -10,8 +10,8 @@ from rayrec.core.arrays import Json
 from rayrec.core.contract import Tally
 from rayrec.core.method import Model
 from rayrec.core.page import Plot, Section, Table
-from rayrec.detectors.psd.health import POSITION_BINS, gains
-from rayrec.detectors.psd.remarks import light_of
+from rayrec.detectors.psd.quality.model_summary import light_of
+from rayrec.detectors.psd.quality.run_warnings import POSITION_BINS, gains
 from rayrec.detectors.psd.report.drawing import MARKERS, WIDTH
 from rayrec.detectors.psd.report.selection import MOST_IN_LEGEND
 

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from rayrec.core.arrays import Array, column
 from rayrec.core.page import Plot, Section
 from rayrec.detectors.psd.bar import Bar, signals_of
-from rayrec.detectors.psd.evaluation import MOST_TEST_EVENTS, Residuals
-from rayrec.detectors.psd.ratio import pair_ratios
+from rayrec.detectors.psd.methods.evaluation import MOST_TEST_EVENTS, Residuals
+from rayrec.detectors.psd.methods.ratio import pair_ratios
 from rayrec.detectors.psd.report.drawing import bins_for, inches, panels, title
 from rayrec.detectors.psd.report.study import Study
-from rayrec.detectors.psd.scan import scan_points
+from rayrec.detectors.psd.selection.scan import scan_points
 
 MOST_PAIRS_DRAWN = 4
 FEWEST_SHOWN = 25

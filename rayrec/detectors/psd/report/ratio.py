@@ -10,9 +10,9 @@ from rayrec.core.arrays import Arrays, Json, column
 from rayrec.core.contract import TrainingRecord
 from rayrec.core.page import Plot, Section, Table
 from rayrec.detectors.psd.bar import Bar, signals_of
-from rayrec.detectors.psd.ratio import Segment, pair_ratios, segments_of
+from rayrec.detectors.psd.methods.ratio import Segment, pair_ratios, segments_of
 from rayrec.detectors.psd.report.drawing import MARKERS, TRUE_X, WIDTH, bins_for, title
-from rayrec.detectors.psd.scan import scan_points
+from rayrec.detectors.psd.selection.scan import scan_points
 from rayrec.detectors.psd.statistics import Peak
 
 MOST_PAIRS_DRAWN = 4

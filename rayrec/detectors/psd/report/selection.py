@@ -10,9 +10,9 @@ from rayrec.core.arrays import Json, column
 from rayrec.core.contract import Tally, TrainingRecord
 from rayrec.core.page import Paragraph, Plot, Section, Table
 from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.remarks import light_of
+from rayrec.detectors.psd.quality.model_summary import light_of
 from rayrec.detectors.psd.report.drawing import MARKERS, TRUE_X, WIDTH, density_maps, panels, title
-from rayrec.detectors.psd.selection import MAP_BINS, PAPER_CUTS
+from rayrec.detectors.psd.selection.steps import MAP_BINS, PAPER_CUTS
 from rayrec.detectors.psd.settings import BarTrain
 
 MOST_IN_LEGEND = 12

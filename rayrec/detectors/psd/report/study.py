@@ -7,8 +7,8 @@ import numpy as np
 from rayrec.core.arrays import Array, column
 from rayrec.core.contract import TrainingRecord
 from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.evaluation import Residuals, scored_rows
-from rayrec.detectors.psd.scan import scan_points
+from rayrec.detectors.psd.methods.evaluation import Residuals, scored_rows
+from rayrec.detectors.psd.selection.scan import scan_points
 from rayrec.detectors.psd.settings import METHODS
 from rayrec.detectors.psd.statistics import Peak, fit_peak
 

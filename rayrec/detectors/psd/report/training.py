@@ -2,7 +2,7 @@
 
 from rayrec.core.contract import TrainingRecord
 from rayrec.core.page import Paragraph, Section
-from rayrec.detectors.psd.remarks import doubts, light_of
+from rayrec.detectors.psd.quality.model_summary import doubts, light_of
 from rayrec.detectors.psd.report.along_bar import along_bar_section
 from rayrec.detectors.psd.report.comparison import comparison_section
 from rayrec.detectors.psd.report.outliers import outlier_sections

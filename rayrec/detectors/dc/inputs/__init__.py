@@ -1,0 +1,1 @@
+"""Tracks, clusters and hits, from tables and from HIPO banks."""

@@ -1,0 +1,145 @@
+"""The three ways to infer a missing wire."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from rayrec.core.arrays import Array, Arrays, column
+from rayrec.core.method import Method, Network, Recipe
+from rayrec.core.split import Sample, identity_key
+from rayrec.detectors.dc.geometry import SUPERLAYERS
+from rayrec.detectors.dc.methods import held_out
+from rayrec.detectors.dc.methods.completion import Completer, dense_predictor
+from rayrec.detectors.dc.methods.held_out import Predictor, hidden_of, six_copies, wires_of
+from rayrec.detectors.dc.methods.linear import inliers, linear_guess, principal_axes
+from rayrec.detectors.dc.monitoring.tally import bend_counts
+from rayrec.detectors.dc.settings import Corruption
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Surface(Method):
+    """The default. It also judges rows and finds tracks for the other methods, so every model has it."""
+
+    def prepare(self, sample: Sample) -> Arrays:
+        from rayrec.detectors.dc.methods.surface import fit_surface
+
+        state = held_out.cross_validate(sample, fit_surface, _surface_predictor)
+        return state | {"bend": bend_counts(wires_of(sample.train, sample.validation, sample.test))}
+
+
+def _surface_predictor(state: Arrays) -> Predictor:
+    completer = Completer(state | {"sigma_scale": np.ones(SUPERLAYERS)})
+
+    def predict(tracks: Array) -> tuple[Array, Array]:
+        completed = completer(six_copies(tracks))
+        return hidden_of(completed.wires), completed.sigma.reshape(tracks.shape)
+
+    return predict
+
+
+def _dense_predictor(state: Arrays) -> Predictor:
+    network = dense_predictor(state)
+    return lambda tracks: (hidden_of(network(six_copies(tracks))), np.ones(tracks.shape))
+
+
+def _dense_state(layers: list[tuple[Array, Array]]) -> Arrays:
+    return {
+        f"dense.{k}.{name}": np.ascontiguousarray(values, dtype=np.float32)
+        for k, layer in enumerate(layers)
+        for name, values in zip(("weight", "bias"), layer, strict=True)
+    }
+
+
+class Linear(Method):
+    """The baseline: least squares from the other five wires."""
+
+    def prepare(self, sample: Sample) -> Arrays:
+        def fit(wires: Array) -> Arrays:
+            guess = linear_guess(inliers(wires))
+            return _dense_state([(guess[:, :-1], guess[:, -1])])
+
+        return held_out.cross_validate(sample, fit, _dense_predictor)
+
+
+def corrupt(table: pa.Table, corruption: Corruption) -> Arrays:
+    """The paper's equation 7 (`all`) or 6 (`random`). The hidden wire follows from the track's key."""
+    tracks = wires_of(table).astype(np.float32)
+    if corruption == "all":
+        return {"inputs": np.ascontiguousarray(six_copies(tracks).T), "targets": tracks.repeat(SUPERLAYERS, axis=0)}
+    hidden = identity_key(column(table, "key"), 1) % np.uint64(SUPERLAYERS)
+    return {"inputs": tracks * (np.arange(SUPERLAYERS) != hidden[:, None]), "targets": tracks}
+
+
+GATE = 300.0
+"""A weight that a wire of 1 or more needs to switch a unit off."""
+KEPT_WIRE_WEIGHT = 0.02
+EXAMPLES_SEEN = 120_000
+
+
+@dataclass(frozen=True)
+class PaperAutoencoder(Method):
+    """6-12-6-12-6 on the six wires, with 0 for the missing one."""
+
+    corruption: Corruption = "all"
+    is_network = True
+
+    def prepare(self, sample: Sample) -> Arrays:
+        """First weights at which the network is the linear fit, and the size of each layer's values."""
+        held_out.require_tracks(sample)
+        wires = inliers(wires_of(sample.train.slice(0, 100_000)))
+        inputs = corrupt(sample.train.slice(0, 100_000), self.corruption)["inputs"].astype(float)
+        guess, middle, (widths, axes) = linear_guess(wires), wires.mean(axis=0), principal_axes(wires)
+        one, none, lift = np.eye(SUPERLAYERS), np.zeros(SUPERLAYERS), np.full(SUPERLAYERS, 20.0)
+        whiten = axes / widths[:, None]
+        # Six units pass the wires on and six give the missing one. The bottleneck holds the whitened track, lifted
+        # clear of the ReLU's bend. Six units then pass that on, and six are hinges in its three broad directions.
+        hinges = np.zeros((SUPERLAYERS, SUPERLAYERS))
+        hinges[:, :3] = np.array([[0, 1, 1], [0, 1, -1], [1, 1, 0], [1, -1, 0], [1, 0, 1], [0, 1.4, 0]]) / 1.4
+        layers: list[tuple[Array, Array, Array | float]] = [
+            (np.vstack([one, guess[:, :-1] - GATE * one]), np.append(none, guess[:, -1]), 0.01),
+            (np.hstack([whiten, whiten]), lift - whiten @ middle, 0.05 / widths),
+            (np.vstack([one, hinges]), np.append(none, -hinges @ lift), np.append(none + 0.002, none + 1)),
+            (np.hstack([axes.T * widths, 0 * one]), middle - axes.T * widths @ lift, 1.0),
+        ]
+        state = {"examples": np.array([sample.train_rows * (SUPERLAYERS if self.corruption == "all" else 1)])}
+        for k, (weight, bias, step) in enumerate(layers):
+            start = {"weight": weight, "bias": bias, "step": step * np.ones(len(bias))}
+            start |= {"centre": inputs.mean(axis=0), "spread": np.maximum(inputs.std(axis=0), 0.1)}
+            state |= {f"start.{k}.{name}": np.ascontiguousarray(values) for name, values in start.items()}
+            inputs = np.maximum(inputs @ weight.T + bias, 0)
+        return state
+
+    def network(self, state: Arrays) -> Network:
+        from rayrec.networks.autoencoder import Autoencoder
+
+        names = ("weight", "bias", "centre", "spread", "step")
+        module = Autoencoder([{name: state[f"start.{k}.{name}"] for name in names} for k in range(4)])
+        examples = int(state["examples"][0])
+        recipe = Recipe(
+            epochs=int(np.clip(EXAMPLES_SEEN // examples, 4, 40)),
+            batch_size=int(np.clip(examples // 500, 96, 4096)),
+            learning_rate=0.02,
+            anneal=True,
+        )
+        return Network(module, recipe, partial(corrupt, corruption=self.corruption), _loss)
+
+    def finish(self, state: Arrays, sample: Sample) -> Arrays:
+        from rayrec.networks.training import load_weights
+
+        module: Any = self.network(state).module
+        load_weights(module, state)
+        dense, truth = _dense_state(module.plain()), wires_of(sample.test.slice(0, held_out.MOST_TRACKS))
+        return dense | held_out.calibrate(truth, *_dense_predictor(dense)(truth))
+
+
+def _loss(module: Any, batch: "dict[str, Tensor]") -> "Tensor":
+    """The squared error in wires, nearly all of it from the hidden wire. Past 1 wire it grows linearly."""
+    from torch.nn.functional import huber_loss
+
+    errors = huber_loss(module(batch["inputs"]), batch["targets"], reduction="none")
+    return (errors * ((batch["inputs"] == 0) + KEPT_WIRE_WEIGHT)).mean() * (2 * SUPERLAYERS)

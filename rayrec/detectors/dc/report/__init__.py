@@ -1,0 +1,1 @@
+"""The chambers' parts of the training and monitoring reports."""

@@ -1,0 +1,149 @@
+"""The training report: the paper's Figures 3 and 4 for every fit, and a check of the errors."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rayrec.core.arrays import Array, Json
+from rayrec.core.contract import TrainingRecord
+from rayrec.core.page import Paragraph, Plot, Section, Table
+from rayrec.detectors.dc.geometry import STRAIGHT_OFFSET, STRAIGHT_SLOPE, SUPERLAYERS, WIRES
+from rayrec.detectors.dc.methods.held_out import FOLDS, MOST_TRACKS, ONE_SIGMA, HeldOut, wires_of
+from rayrec.detectors.dc.report.residuals import draw_residuals, fit_gaussian
+from rayrec.detectors.dc.settings import Corruption
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+RESIDUAL = "Inferred − true wire"
+_COPIES = {"all": "six copies", "random": "one random wire"}
+
+
+def _title(name: str, corruption: Corruption) -> str:
+    if not name.startswith("autoencoder"):
+        return name
+    return f"autoencoder, {_COPIES[name.partition('_')[2] or corruption]}"
+
+
+def _row(errors: HeldOut) -> dict[str, float]:
+    figures, core = errors.figures(), fit_gaussian(errors.error.ravel())
+    return {
+        "tracks": len(errors.error),
+        "RMS, wires": figures["rms_wires"],
+        "Gaussian σ, wires": core.sigma,
+        "Gaussian mean, wires": round(core.mean, 4),
+        "68% half-width, wires": figures["half_width_68_wires"],
+        "within 1 σ, %": 100 * figures["within_1_sigma"],
+        "answered, %": 100 * figures["answered"],
+    }
+
+
+def sections(record: TrainingRecord, corruption: Corruption) -> list[Section]:
+    fits, sample = record.model.fits, record.sample
+    tested = min(len(sample.test), MOST_TRACKS)
+    test = {_title(name, corruption): HeldOut.of(fitted.state, tested) for name, fitted in fits.items()}
+    whole = {name: HeldOut.of(fits[name].state) for name in ("surface", "linear")}
+    panels = (7.0, 0.5 + 2.5 * ((len(test) + 1) // 2))
+    accuracy: list[Paragraph | Table | Plot] = [
+        Paragraph(
+            "Each wire of a complete track is hidden in turn, and inferred from the other five by a fit that has not "
+            f"seen that track. `{record.model.methods[0]}` is used unless a job names another method. On its own data, "
+            "the paper reports a Gaussian σ of 1.7 wires with one random wire hidden, and 0.36 with six copies."
+        ),
+        Table("methods", "Every fit, on the same test tracks.", [{"method": n} | _row(e) for n, e in test.items()]),
+    ]
+    if len(whole["surface"].error) > tested:
+        caption = f"All tracks, cross-validated in {FOLDS} folds. The stored fits are then made on all of them."
+        accuracy.append(Table("cross_validated", caption, [{"method": n} | _row(e) for n, e in whole.items()]))
+    by_layer: list[Json] = [
+        {"method": name, "superlayer": k + 1} | _row(HeldOut(errors.error[:, k], errors.sigma[:, k]))
+        for name, errors in test.items()
+        for k in range(SUPERLAYERS)
+    ]
+    accuracy += [
+        Plot(
+            "figure_3_residuals",
+            "The paper's Figure 3: residuals on the test tracks, with a Gaussian fitted within ±2.5 σ.",
+            partial(_draw_figure_3, test),
+            panels,
+        ),
+        Plot(
+            "figure_4_superlayers",
+            "The paper's Figure 4: the same by hidden superlayer. Points and bars are each Gaussian's mean and σ.",
+            partial(_draw_figure_4, test),
+            panels,
+        ),
+        Table("superlayers", "The test tracks by hidden superlayer.", by_layer),
+    ]
+    errors = Plot(
+        "wire_sigma",
+        "Whether `wire_sigma` of `surface` can be trusted. Left: residuals in units of it. Right: the half-width that "
+        "holds 68% of the residuals, in eight groups of equal size; the line is perfect agreement.",
+        partial(_draw_sigma, whole["surface"]),
+        (7.0, 3.0),
+    )
+    tracks = Plot(
+        "training_tracks",
+        "Where the training tracks lie, up to 5,000 of them. Left: the distance in region 3 from a straight track, "
+        "with a band for each charge. Right: the spread is the azimuth. Far from these, a wire is inferred less "
+        "precisely, or not at all.",
+        partial(_draw_tracks, wires_of(sample.train.slice(0, 5000))),
+        (7.0, 3.0),
+    )
+    return [Section("Missing wires", accuracy), Section("Errors", [errors]), Section("Training tracks", [tracks])]
+
+
+def _panels(figure: "Figure", count: int) -> Any:
+    return figure.subplots((count + 1) // 2, 2, sharex=True, sharey=True, squeeze=False)
+
+
+def _edges(test: dict[str, HeldOut], bins: int) -> Array:
+    reach = 4.5 * max(errors.figures()["half_width_68_wires"] for errors in test.values())
+    return np.linspace(-reach, reach, bins + 1)
+
+
+def _draw_figure_3(test: dict[str, HeldOut], figure: "Figure") -> None:
+    edges = _edges(test, 50)
+    for axes, (name, errors) in zip(_panels(figure, len(test)).flat, test.items(), strict=False):
+        draw_residuals(axes, errors.error.ravel(), edges)
+        axes.set(title=name, xlabel=RESIDUAL, ylabel="Hidden wires per bin")
+        axes.label_outer()
+
+
+def _draw_figure_4(test: dict[str, HeldOut], figure: "Figure") -> None:
+    edges, panels = _edges(test, 36), _panels(figure, len(test))
+    counts = [np.array([np.histogram(e[np.isfinite(e)], edges)[0] for e in t.error.T]).T for t in test.values()]
+    for axes, (name, errors), image in zip(panels.flat, test.items(), counts, strict=False):
+        layers = np.arange(1, SUPERLAYERS + 1)
+        mesh = axes.pcolormesh(np.arange(SUPERLAYERS + 1) + 0.5, edges, image, cmap="Blues", vmax=np.max(counts))
+        fits = [fit_gaussian(column) for column in errors.error.T]
+        axes.axhline(0, color="0.4", linewidth=0.6)
+        axes.errorbar(layers, [f.mean for f in fits], [f.sigma for f in fits], fmt="o", color="C1", ms=3.5, capsize=3)
+        axes.set(title=name, xlabel="Hidden superlayer", ylabel=RESIDUAL, xticks=layers)
+        axes.label_outer()
+    figure.colorbar(mesh, ax=panels, label="Hidden wires per bin", aspect=30)
+
+
+def _draw_sigma(errors: HeldOut, figure: "Figure") -> None:
+    answered = np.isfinite(errors.error)
+    error, sigma = errors.error[answered], errors.sigma[answered]
+    left, right = figure.subplots(1, 2)
+    draw_residuals(left, error / sigma, np.linspace(-5, 5, 51))
+    left.set(xlabel="Residual / wire_sigma", ylabel="Hidden wires per bin")
+    groups = np.array_split(np.argsort(sigma), 8)
+    stated = np.array([np.median(sigma[group]) for group in groups])
+    seen = np.array([np.quantile(abs(error[group]), ONE_SIGMA) for group in groups])
+    right.errorbar(stated, seen, seen / np.sqrt(len(groups[0])), fmt="o", ms=4)
+    right.axline((stated[0], stated[0]), slope=1, color="0.4", linewidth=0.8)
+    right.set(xlabel="wire_sigma, wires", ylabel="68% half-width, wires")
+
+
+def _draw_tracks(wires: Array, figure: "Figure") -> None:
+    left, right = figure.subplots(1, 2, sharex=True)
+    first = wires[:, :2].mean(axis=1)
+    dots = {"s": 3, "linewidths": 0, "alpha": 0.7, "rasterized": True}
+    left.scatter(first, wires[:, 4:].mean(axis=1) - STRAIGHT_SLOPE * first - STRAIGHT_OFFSET, **dots)
+    left.set(xlabel="Wire in region 1", ylabel="Bend, wires", xlim=(0, WIRES))
+    right.scatter(first, wires[:, 1] - wires[:, 0], **dots)
+    right.set(xlabel="Wire in region 1", ylabel="Stereo: superlayer 2 − 1, wires")

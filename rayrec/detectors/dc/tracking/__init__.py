@@ -1,0 +1,1 @@
+"""Finds tracks among clusters."""

@@ -1,0 +1,1 @@
+"""Pedestals, thresholds, and how the bar shares its light."""

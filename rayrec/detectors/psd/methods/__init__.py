@@ -1,0 +1,1 @@
+"""The ways from light to a position."""

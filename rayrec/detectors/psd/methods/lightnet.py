@@ -1,0 +1,191 @@
+"""The default method: a small network, trained on real events that the light model has spread evenly along the bar.
+
+Each training event keeps its own fluctuations and moves to a nearby position. The network then sees no beam spots,
+so it cannot learn them, and it sees a margin past each end of the scan, so it does not pile events up there.
+"""
+
+from functools import partial
+from math import ceil
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from rayrec.core.arrays import Array, Arrays, column
+from rayrec.core.method import Network, Recipe
+from rayrec.core.split import Sample, identity_key
+from rayrec.detectors.psd.bar import signals_of
+from rayrec.detectors.psd.calibration.light import MOST_EVENTS, LightModel, outlier_chi2
+from rayrec.detectors.psd.methods.base import Answer, BarMethod, Locator
+from rayrec.detectors.psd.quality.event_status import Guard, bright_limit, fit_limits
+from rayrec.detectors.psd.quality.status import Status
+from rayrec.detectors.psd.statistics import ONE_SIGMA, half_width
+from rayrec.networks.dense import dense, fold_scaling, layers_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+WIDTH, DEPTH = 16, 3
+PLAIN_BAR = 30
+"""The spread of the positions, in resolutions, up to which that width is enough."""
+FEWEST_EXAMPLES = 60_000
+"""A smaller training set is copied, each copy to other positions."""
+STEPS = (3000, 10_000)
+"""The least and most steps of training. A fit that leaves scan points out takes half as many."""
+BATCH = 512
+RATE = 0.01
+NEIGHBOURS = 1000
+"""Each position draws on the fluctuations of at least this many events."""
+GAIN_DRIFT = 0.15
+"""Brightness is blurred by up to this much, so that positions do not hang on the overall gain."""
+RELIT_SHARE = 0.08
+RELIT = (0.35, 5.0)
+"""A share of the examples has its light multiplied by a factor in this range: grazing hits, and helium."""
+QUANTILES = 2000
+FEWEST_TO_CALIBRATE = 3000
+
+
+def _uniform(key: Array, draw: int) -> Array:
+    """A random number per event, which depends on nothing but the event."""
+    return np.asarray((identity_key(key, draw) >> np.uint64(11)) * 2.0**-53)
+
+
+def spread_evenly(state: Arrays, rows: pa.Table, copies: int, relight: bool) -> tuple[Array, Array, Array]:
+    """Moves events to evenly spread positions. Gives their features, new positions, and which are no outliers."""
+    light = LightModel.from_state(state)
+    (first, last), x = light.scanned, column(rows, "x")
+    features = light.describe(signals_of(rows))
+    pulls, excess = light.deviations(features, x)
+    ordinary = (light.misfit(features, x)[0] < 1.5 * outlier_chi2(len(pulls))) & (excess <= state["brightest"])
+    source = np.tile(np.flatnonzero((x >= first) & (x <= last)), copies)
+    key = identity_key(column(rows, "key")[source], np.repeat(np.arange(copies), len(source) // copies))
+    # An event's rank in x is uniform already. Ties are broken at random, and a small sample is mixed further.
+    below, through = (np.searchsorted(state["quantiles"], x[source], side) for side in ("left", "right"))
+    rank = (below + _uniform(key, 0) * (through - below + 1)) / (QUANTILES + 1)
+    rank = 1 - abs(1 - abs(rank + (2 * _uniform(key, 1) - 1) * min(NEIGHBOURS / state["events"][0], 1)))
+    moved = first + rank * (last - first)
+    # The margins are filled with mirror images of the positions next to them.
+    images = np.r_[moved, 2 * first - moved, 2 * last - moved]
+    kept = np.flatnonzero((images >= light.lit[0]) & (images <= light.lit[1]))
+    moved, source, key = images[kept], np.tile(source, 3)[kept], np.tile(key, 3)[kept]
+    pulls, excess = pulls[:, source], excess[source]
+    if relight:
+        change = np.interp(_uniform(key, 2), [0, 1], np.log(RELIT)) * (_uniform(key, 3) < RELIT_SHARE)
+        pulls = pulls * np.maximum(np.exp(-light.narrowing * change), 0.7)
+        excess = excess + change + GAIN_DRIFT * (_uniform(key, 4) - _uniform(key, 5))
+    return light.compose(pulls, excess, moved), moved, ordinary[source]
+
+
+def _loss(module: Any, batch: "dict[str, Tensor]") -> "Tensor":
+    """Squared error for the position, and the pinball loss that makes σ the 68% quantile of the error's size."""
+    position, log_sigma = module(batch["features"]).unbind(1)
+    error = position - batch["x"]
+    miss = (error.detach().abs() + 1e-6).log() - log_sigma
+    loss: Tensor = (error.square() * batch["weight"] + 0.3 * (ONE_SIGMA * miss + (-miss).relu())).mean()
+    return loss
+
+
+class LightNet(BarMethod):
+    is_network = True
+
+    def prepare(self, sample: Sample) -> Arrays:
+        rows = self.usable(sample.train)
+        light = LightModel.fit(self.bar, rows)
+        x = column(rows, "x")
+        _, excess = light.deviations(light.describe(signals_of(rows)), x)
+        x = x[(x >= light.scanned[0]) & (x <= light.scanned[1])]
+        state = light.state | {
+            "quantiles": np.quantile(x, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest"),
+            "brightest": np.array([bright_limit(excess)]),
+            "events": np.array([round(sample.train_rows * len(rows) / len(sample.train))]),
+        }
+        few = rows.slice(0, 20_000)
+        features, x, ordinary = spread_evenly(state, few, ceil(20_000 / len(few)), relight=True)
+        features, x = features.compress(ordinary, axis=1), x[ordinary]
+        # Whitening shows the network the small differences between channels as clearly as the large ones.
+        centre, spread = features.mean(axis=1, dtype=np.float64), features.std(axis=1, dtype=np.float64) + 1e-9
+        variances, axes = np.linalg.eigh(np.cov(features) / np.outer(spread, spread))
+        whiten = (axes / np.sqrt(variances + 0.05)) @ axes.T / spread
+        return state | {
+            "input.weight": whiten,
+            "input.bias": -whiten @ centre,
+            "brightness": np.quantile(features[-1], [0.001, 0.999]).astype(np.float32),
+            "output": np.array([x.mean(), x.std(), half_width(light.best_match(features) - x) + 1e-3 * x.std()]),
+        }
+
+    def network(self, state: Arrays) -> Network:
+        from rayrec.networks.mlp import MLP
+
+        events, inputs = int(state["events"][0]), len(state["input.bias"])
+        copies = ceil(FEWEST_EXAMPLES / events)
+        # A bar that is many resolutions long, or has many channels, has more shape to learn.
+        _, spread, resolution = state["output"]
+        size = np.clip(max(spread / resolution / PLAIN_BAR, inputs / 10), 1, 4)
+        steps = int(np.clip(events // 12 * size, STEPS[0] * size, STEPS[1])) // (2 if len(self.left_out) else 1)
+        epochs = max(round(steps * BATCH / (events * copies)), 3)
+        batch = int(np.clip(epochs * events * copies / steps, BATCH, 8 * BATCH))
+        module = MLP([inputs, *[round(WIDTH * size)] * DEPTH, 2])
+        return Network(module, Recipe(epochs, batch, RATE, anneal=True), partial(self._examples, state, copies), _loss)
+
+    def _examples(self, state: Arrays, copies: int, rows: pa.Table) -> Arrays:
+        features, x, ordinary = spread_evenly(state, self.usable(rows), copies, relight=True)
+        features, x = features[:, ordinary], x[ordinary]
+        features[-1] = features[-1].clip(*state["brightness"])
+        centre, spread, resolution = state["output"]
+        return {
+            "features": (features.T @ state["input.weight"].T + state["input.bias"]).astype(np.float32),
+            "x": ((x - centre) / spread).astype(np.float32),
+            "weight": np.full(len(x), (spread / resolution) ** 2, np.float32),
+        }
+
+    def finish(self, state: Arrays, sample: Sample) -> Arrays:
+        light, predict = LightModel.from_state(state), _Predictor(state | {"sigma_scale": np.ones(1)}, None)
+        features = light.describe(signals_of(self.usable(sample.train).slice(0, MOST_EVENTS)))
+        state = state | fit_limits(light, features, predict(features)[0], dimming=0.5)
+        # σ is scaled to hold 68% of the events that an evenly lit run would give as `ok`.
+        rows = self._calibration_rows(sample)
+        features, true_x, _ = spread_evenly(state, rows, ceil(20_000 / len(rows)), relight=False)
+        x, sigma = predict(features)
+        signals = features[:-1] ** 2 * np.exp(features[-1]) / light.scale
+        ok = Guard(state, self.calibration).judge(signals, features, x) == Status.ok
+        counted = ok & (true_x >= light.scanned[0]) & (true_x <= light.scanned[1])
+        scale = half_width(((x - true_x) / sigma)[counted]) if counted.any() else 1.0
+        return state | {"sigma_scale": np.array([scale])}
+
+    def _calibration_rows(self, sample: Sample) -> pa.Table:
+        """A small validation set would set σ to only 5%. So small a network cannot memorise moved training events."""
+        few = len(sample.validation) < FEWEST_TO_CALIBRATE
+        rows = pa.concat_tables([sample.validation, sample.train]) if few else sample.validation
+        return self.usable(rows).slice(0, MOST_EVENTS)
+
+    def locator(self, state: Arrays, device: str | None = None) -> Locator:
+        predict, guard = _Predictor(state, device), Guard(state, self.calibration)
+
+        def locate(signals: Array) -> Answer:
+            features = guard.light.describe(signals)
+            x, sigma = predict(features)
+            return Answer(x, sigma, guard.judge(signals, features, x))
+
+        return locate
+
+
+class _Predictor:
+    """The network with its scaling folded in: from features to positions and errors in mm."""
+
+    def __init__(self, state: Arrays, device: str | None) -> None:
+        centre, spread, _ = state["output"]
+        to_mm = np.diag([spread, 1]), np.array([centre, np.log(spread * state["sigma_scale"][0])])
+        whitening = state["input.weight"], state["input.bias"]
+        self.network = dense(fold_scaling(layers_of(state), whitening, to_mm), device)
+        self.brightness = state["brightness"]
+        self.limits = np.r_[state["light.grid"][[0, -1]], np.log(np.array([1e-4, 4]) * spread)].astype(np.float32)
+
+    def __call__(self, features: Array) -> tuple[Array, Array]:
+        from rayrec.detectors.psd.kernels import bound_outputs
+
+        brightness = features[-1].copy()
+        features[-1].clip(*self.brightness, out=features[-1])
+        x, sigma = self.network(features)
+        features[-1] = brightness
+        bound_outputs(x, sigma, self.limits)
+        return x, sigma

@@ -1,0 +1,1 @@
+"""Whether an event, a run or a model can be trusted."""

@@ -1,0 +1,1 @@
+"""Picks the events to train on."""

@@ -1,0 +1,1 @@
+"""Pairs the DAQ's events with the tracker's."""

@@ -1,0 +1,136 @@
+"""Files appear whole or not at all: each is written aside, and then takes its name in one step."""
+
+import json
+import os
+import socket
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from rayrec.core.digest import digest
+from rayrec.core.errors import JobError, StorageError
+from rayrec.io.storage.temporary import raise_if_full
+from rayrec.io.storage.urls import OBJECT_STORES, ask, is_local, read_bytes, remove, with_retries
+
+_DRAFT = ".rayrec-draft."
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+def process_name() -> str:
+    return f"{digest(socket.gethostname(), 8)}-{os.getpid()}"
+
+
+def has_ended(name: str) -> bool:
+    """Whether a `process_name` is known to have ended, which can only be seen on its own host."""
+    import psutil
+
+    host, _, pid = name.partition("-")
+    if not process_name().startswith(f"{host}-") or not pid.isdigit():
+        return False
+    try:
+        return bool(psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Draft:
+    """A local file that replaces `url` on `publish`. Its hidden name keeps it from readers of the data set."""
+
+    def __init__(self, url: str, drafts_folder: str | None = None) -> None:
+        self.url = url
+        self._name = f"{_DRAFT}{process_name()}.{uuid.uuid4().hex}"
+        folder = (drafts_folder or os.path.dirname(url)) if is_local(url) else tempfile.gettempdir()
+        _make_folder(folder)
+        self.path = os.path.join(folder, self._name)
+
+    def publish(self) -> None:
+        if is_local(self.url):
+            with open(self.path, "rb") as file:
+                os.fsync(file.fileno())  # Or a power cut could leave the new name on a partial file.
+            _make_folder(os.path.dirname(self.url))
+            os.replace(self.path, self.url)
+            return
+        ask(self.url, self._upload)
+
+    def _upload(self, fs: Any, target: str) -> None:
+        if self.url.startswith(OBJECT_STORES):
+            fs.put_file(self.path, target)
+        else:
+            folder = target.rpartition("/")[0]
+            fs.makedirs(folder, exist_ok=True)
+            fs.put_file(self.path, f"{folder}/{self._name}")
+            fs.mv(f"{folder}/{self._name}", target)
+
+    def __enter__(self) -> "Draft":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        with suppress(FileNotFoundError):
+            os.remove(self.path)
+        raise_if_full(error, os.path.dirname(self.url) if is_local(self.url) else None)
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):  # Asking is quicker than trying.
+        os.makedirs(folder, exist_ok=True)
+
+
+def sweep_drafts(folder: str) -> None:
+    """Deletes the drafts that killed processes left for a folder."""
+    folder = folder if is_local(folder) else tempfile.gettempdir()
+    if not os.path.isdir(folder):
+        return
+    for child in os.scandir(folder):
+        if child.name.startswith(_DRAFT):
+            with suppress(FileNotFoundError, PermissionError):
+                if (
+                    has_ended(child.name.split(".")[2])
+                    or time.time() - child.stat().st_mtime > _ABANDONED_AFTER_SECONDS
+                ):
+                    os.remove(child.path)
+
+
+def write_bytes(url: str, content: bytes) -> None:
+    def write() -> None:
+        with Draft(url) as draft:
+            with open(draft.path, "wb") as file:
+                file.write(content)
+            draft.publish()
+
+    with_retries(write, url)
+
+
+def write_json(url: str, value: Any, indent: int | None = 1) -> None:
+    write_bytes(url, json.dumps(value, indent=indent, default=lambda number: number.tolist()).encode())
+
+
+def read_json(url: str) -> Any:
+    """None where there is no such file."""
+    try:
+        return json.loads(read_bytes(url))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, RecursionError) as error:
+        raise JobError(f"{url}: not valid JSON: {error}") from error
+
+
+def check_writable(folder: str) -> None:
+    """Raises JobError unless files can be written under a folder. It leaves nothing behind."""
+    try:
+        if is_local(folder):
+            existing = folder
+            while not os.path.lexists(existing):
+                existing = os.path.dirname(existing)
+            if not os.path.isdir(existing):
+                raise JobError(f"cannot write to {folder}: {existing} is not a folder")
+            tempfile.TemporaryFile(dir=existing).close()
+        else:
+            trial = f"{folder}/_trial-{uuid.uuid4().hex}"
+            write_bytes(trial, b"")
+            remove(trial)
+    except StorageError:
+        raise
+    except Exception as error:  # A file system that cannot write says so in its own way.
+        raise JobError(f"cannot write to {folder}: {getattr(error, 'strerror', None) or error}") from error

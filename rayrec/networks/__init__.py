@@ -1,0 +1,1 @@
+"""KAN, MLP and autoencoder, and their training loop."""

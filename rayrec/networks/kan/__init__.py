@@ -1,0 +1,1 @@
+"""The Kolmogorov-Arnold network, on torch and in compiled loops."""

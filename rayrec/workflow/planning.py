@@ -1,0 +1,129 @@
+"""Plans a whole job, and finds its mistakes before anything is written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Any
+
+from rayrec.core.errors import JobError, NoInputError, RayrecError, StorageError
+from rayrec.core.runs import RunRanges
+from rayrec.core.settings import ReconstructSettings, SimulateSettings, TrainSettings
+from rayrec.io.storage.publish import check_writable
+from rayrec.io.storage.urls import READ_ONLY, is_storage_fault
+from rayrec.report.folder import report_files
+from rayrec.workflow.inputs import check_column_names
+from rayrec.workflow.job.load import Document, Job
+from rayrec.workflow.job.paths import is_within, paths_in, real_path
+from rayrec.workflow.reconstruct.models import choose_models
+from rayrec.workflow.reconstruct.plan import ReconstructPlan, plan_reconstruction
+from rayrec.workflow.simulate.plan import plan_simulation
+from rayrec.workflow.status import Plan, Status, Upstream
+from rayrec.workflow.train.plan import TrainPlan, plan_training
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The plan of a document whose input an earlier one has yet to write."""
+
+    status: Status
+    needs_ray: bool = True
+
+
+def target(document: Document[Any]) -> str:
+    """The main folder that a document writes."""
+    return str(document.settings.model if isinstance(document.settings, TrainSettings) else document.settings.output)
+
+
+def sources(document: Document[Any]) -> list[str]:
+    """The paths that a document reads."""
+    written = {"output", "report", "model"} if document.settings.task == "train" else {"output", "report"}
+    return list(paths_in({key: value for key, value in document.settings if key not in written}))
+
+
+def _folders(document: Document[Any]) -> list[str]:
+    return list(dict.fromkeys(filter(None, [target(document), getattr(document.settings, "report", None)])))
+
+
+@contextmanager
+def _mistakes_of(document: Document[Any]) -> Iterator[None]:
+    try:
+        yield
+    except NoInputError as error:
+        raise NoInputError(f"{document.where}: {error}") from error
+    except Exception as error:
+        if is_storage_fault(error):
+            raise StorageError(f"{document.where}: {error}") from error
+        if isinstance(error, RayrecError | OSError):
+            raise JobError(f"{document.where}: {error}") from error
+        raise
+
+
+def plan_document(document: Document[Any], upstream: Upstream, runs: RunRanges | None) -> Plan:
+    settings = document.settings
+    with _mistakes_of(document):
+        if isinstance(settings, SimulateSettings):
+            return plan_simulation(document)
+        if isinstance(settings, TrainSettings):
+            kinds = document.detector.training_inputs(settings)
+            for name, source in settings.inputs.given().items():
+                check_column_names(name, source, kinds[name])
+        if settings.report:
+            report_files(settings.report).check_free(["index.html"])
+        if any(is_within(path, folder) for path in sources(document) for folder in upstream.folders):
+            if isinstance(settings, ReconstructSettings):
+                choose_models(document, upstream)
+            why = "its input is about to be simulated"
+            return Waiting(Status(settings.task, settings.detector, target(document), "new", why))
+        if isinstance(settings, TrainSettings):
+            return plan_training(document)
+        return plan_reconstruction(document, upstream, runs)
+
+
+def plan_job(job: Job, runs: RunRanges | None = None) -> list[Plan]:
+    """Each plan allows for what the documents before it are about to do."""
+    _check_folders(job)
+    upstream, plans = Upstream(), []
+    for document in job.documents:
+        plan = plan_document(document, upstream, runs)
+        plans.append(plan)
+        settings, detector = document.settings, document.detector
+        if isinstance(settings, SimulateSettings) and plan.needs_ray:
+            upstream.folders.append(settings.output)
+        if isinstance(settings, TrainSettings) and not (isinstance(plan, TrainPlan) and plan.current):
+            future = {"layout": detector.layout(settings), "methods": detector.method_names(settings)}
+            upstream.models[settings.model] = {"detector": settings.detector} | future
+    picked = [not isinstance(p, ReconstructPlan) or p.status.runs for p in plans if p.status.task == "reconstruct"]
+    if runs is not None and not picked:
+        raise JobError("--runs picks runs to reconstruct, and this job reconstructs none")
+    if runs is not None and not any(picked):
+        raise NoInputError(f"--runs {runs}: no input file belongs to these runs")
+    return plans
+
+
+def check_outputs(job: Job, plans: list[Plan]) -> None:
+    for document, plan in zip(job.documents, plans, strict=True):
+        with _mistakes_of(document):
+            for folder in _folders(document) if plan.needs_ray else []:
+                check_writable(folder)
+
+
+def _check_folders(job: Job) -> None:
+    written = [(document, folder) for document in job.documents for folder in _folders(document)]
+    for (first, folder), (second, other) in permutations(written, 2):
+        if real_path(folder) == real_path(other):
+            raise JobError(f"{second.where}: {folder} is also written by the document at {first.where}")
+    for document in (document for document in job.documents if document.settings.task == "reconstruct"):
+        output = target(document)
+        for other in [*(folder for _, folder in written if folder != output), *sources(document)]:
+            real, real_output = real_path(other), real_path(output)
+            if is_within(real, real_output) and not real.removeprefix(real_output).startswith("/_"):
+                raise JobError(f"{document.where}: {other} lies in the output {output}, which must hold results only")
+        if document.settings.report == output:
+            raise JobError(f"{document.where}: the report and the output need a folder each")
+    for document, folder in written:
+        if folder.startswith(READ_ONLY):
+            scheme = folder.partition("://")[0]
+            raise JobError(f"{document.where}: cannot write to {folder}: rayrec can only read {scheme}:// URLs")
+        if "{run}" in folder or "*" in folder:
+            raise JobError(f"{document.where}: {folder} is a folder to write, so it cannot have {{run}} or *")

@@ -1,0 +1,64 @@
+"""How a model or an output was made: the stamp that both carry, and its description for `rayrec inspect`."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from rayrec.core.arrays import Json
+from rayrec.core.redact import redact_json
+from rayrec.core.runs import RunRanges
+from rayrec.core.settings import TaskSettings
+from rayrec.io.parquet_output import read_footer
+from rayrec.io.storage.publish import read_json
+from rayrec.io.storage.urls import Entry, list_files, stat
+from rayrec.report.common import flatten
+from rayrec.version import __version__
+from rayrec.workflow.model_folder import read_manifest
+from rayrec.workflow.reconstruct.ledger import Ledger
+
+
+def stamp(settings: TaskSettings) -> Json:
+    return {
+        "rayrec": __version__,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "settings": redact_json(settings.model_dump(mode="json", by_alias=True)),
+    }
+
+
+def file_facts(entry: Entry) -> Json:
+    return dict(redact_json({"path": entry.url, "bytes": entry.size, "stamp": entry.stamp}))
+
+
+def describe_provenance(url: str) -> str | None:
+    """None where the URL is neither a model, an output folder nor a file that rayrec wrote."""
+    url = url.removesuffix("/model.json")
+    if entry := stat(url):
+        footer = read_footer(url) if entry.size and url.endswith(".parquet") else None
+        return _lines("Written by rayrec", footer) if footer else None
+    if manifest := read_manifest(url):
+        provenance = manifest["provenance"]
+        facts = {key: manifest[key] for key in ("format_version", "id", "detector", "methods", "metrics", "layout")}
+        facts |= {key: provenance[key] for key in ("rayrec", "created", "data", "events", "settings", "failures")}
+        facts["inputs"] = {kind: f"{n} files" for kind, n in Counter(f["input"] for f in provenance["inputs"]).items()}
+        facts["versions"] = sorted({name.partition("/")[0] for name in list_files(f"{url}/versions")})
+        return _lines("A rayrec model", facts)
+    ledger = Ledger(url)
+    if owner := ledger.owner():
+        return _describe_output(ledger, owner)
+    return None
+
+
+def _describe_output(ledger: Ledger, owner: Json) -> str:
+    units = ledger.holdings().units
+    facts = {key: owner[key] for key in ("format_version", "detector", "input", "path")}
+    facts["runs"] = str(RunRanges.of(run for held in units.values() for run in held.outputs))
+    current = [mark for held in units.values() if held.outputs and (mark := held.finished)]
+    facts["failed files"] = sum(any(mark.has_failed for mark in held.records) for held in units.values())
+    for recipe, files in Counter(mark.recipe for mark in current).most_common():
+        example = next(iter(units[next(mark.unit for mark in current if mark.recipe == recipe)].outputs.values()))
+        made = {key: value for key, value in (read_footer(example.url) or {}).items() if key in ("rayrec", "model")}
+        facts[f"recipe {recipe}"] = {"input files": files} | (read_json(ledger.recipe_url(recipe)) or {}) | made
+    return _lines("A rayrec output", facts) + "\nEach file's footer has its own input, model, settings and cut flow."
+
+
+def _lines(title: str, facts: Json) -> str:
+    return "\n".join([title, *(f"  {name}: {text}" for name, text in flatten(facts).items())])

@@ -1,0 +1,1 @@
+"""The `reconstruct` task, and the bookkeeping of its output."""

@@ -1,0 +1,141 @@
+"""Puts one input file's finished outputs into the data set, and then records them. A kill at any step loses nothing."""
+
+from dataclasses import asdict, dataclass, replace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rayrec.core.arrays import Array, Json
+from rayrec.core.contract import Conditions, Tally
+from rayrec.core.errors import DataError, RayrecError
+from rayrec.core.redact import redact
+from rayrec.core.runs import RunRanges
+from rayrec.io.fingerprint import Fingerprint
+from rayrec.io.parquet_output import read_footer
+from rayrec.io.storage.publish import Draft, write_bytes, write_json
+from rayrec.io.storage.urls import Entry, filesystem, remove, stat
+from rayrec.workflow.reconstruct.catalogue import Catalogue, card_of
+from rayrec.workflow.reconstruct.copies import refusal, why_a_copy
+from rayrec.workflow.reconstruct.earlier_version import Fates, fates
+from rayrec.workflow.reconstruct.ledger import (
+    FORMAT_VERSION,
+    Holding,
+    Ledger,
+    fingerprint_name,
+    is_of_results,
+    next_unit,
+    outputs_digest,
+    tallies_to_json,
+    unit_of,
+)
+from rayrec.workflow.reconstruct.plan import FileWork
+
+
+@dataclass(frozen=True)
+class Drafted:
+    """A file's outputs, complete but not yet in the data set."""
+
+    drafts: dict[int, Draft]
+    tallies: dict[int, Tally]
+    fingerprints: list[Fingerprint]
+    """Of its events and, where older outputs have only that kind, of its results."""
+
+
+@dataclass(frozen=True)
+class Published:
+    tallies: dict[int, Tally]
+    fingerprint: str
+    card: Array
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Publisher:
+    ledger: Ledger
+    conditions: Conditions
+    catalogue: Catalogue
+    """What no file may repeat."""
+    archived_by_stamp: dict[str, list[str]]
+    """Outputs whose archived input left no fingerprint, by the digest of its size and time, which a renaming keeps."""
+
+    def needs_results(self, work: FileWork) -> bool:
+        has_own = work.may_have_changed and any(map(is_of_results, work.held.fingerprints))
+        return has_own or self.catalogue.has_results
+
+    def __call__(self, work: FileWork, drafted: Drafted) -> Published:
+        self._refuse_foreign(work)
+        self._refuse_copy(work, drafted.fingerprints)
+        ledger, held, paths = self.ledger, work.held, {run: draft.path for run, draft in drafted.drafts.items()}
+        fate = fates(ledger, held, drafted.fingerprints, paths) if work.may_have_changed else Fates()
+        warnings = _describe(work, fate, [ledger.set_aside(held.outputs[run]) for run in fate.set_aside])
+        unit = next_unit(work.unit) if fate.archived else work.unit
+        # What no new output overwrites goes first, or a kill could leave its events in the data set twice.
+        for run in set(held.outputs) - set(fate.archived or paths):
+            remove(held.outputs[run].url)
+
+        own = drafted.fingerprints[0]
+        if (name := fingerprint_name(unit, own)) not in held.fingerprints:
+            write_bytes(ledger.fingerprint_url(name), own.to_bytes())
+        for run, draft in drafted.drafts.items():
+            draft.url = ledger.output_url(unit, run)
+            draft.publish()
+        self._record(work, unit, name, drafted)
+        return Published(drafted.tallies, name, card_of(name, own), warnings)
+
+    def _refuse_foreign(self, work: FileWork) -> None:
+        if outputs_digest(work.held.outputs) not in (record.outputs for record in work.held.records):
+            for entry in filter(_is_foreign, work.held.outputs.values()):
+                raise RayrecError(f"{entry.url} was not written by rayrec, and is in the way of this file's output")
+
+    def _refuse_copy(self, work: FileWork, fingerprints: list[Fingerprint]) -> None:
+        if fingerprint_name(work.unit, fingerprints[0]) in self.catalogue.places:
+            return  # It has been checked before, and only its model or settings are new.
+        if not work.held.outputs and (outputs := self.archived_by_stamp.get(work.own_mark.input)):
+            raise DataError(refusal(outputs, 1, 1))
+        for fingerprint in fingerprints:
+            for card in card_of(work.unit, fingerprint):
+                for other in (
+                    self.catalogue.names[place] for place in self.catalogue.suspects(card, fingerprint.words)
+                ):
+                    if unit_of(other) != work.unit and (cause := why_a_copy(self.ledger, fingerprint, other)):
+                        raise DataError(cause)
+
+    def _record(self, work: FileWork, unit: str, fingerprint: str, drafted: Drafted) -> None:
+        outputs = {}
+        for run, draft in drafted.drafts.items():
+            # The stamp first and then the footer: an overlapping job's file is never recorded as this work.
+            entry, footer = stat(draft.url), read_footer(draft.url)
+            if entry is None or footer is None or footer["work"] != asdict(work.own_mark):
+                return
+            outputs[run] = entry
+        mark = replace(work.mark(outputs, self.conditions), unit=unit)
+        record: Json = {"format_version": FORMAT_VERSION, "input": redact(work.match.name)}
+        write_json(self.ledger.record_url(mark), record | {"runs": tallies_to_json(drafted.tallies)}, indent=None)
+        # Outputs that stay keep their record and fingerprint.
+        stale = work.held if unit == work.unit else Holding(records=[m for m in work.held.records if m.has_failed])
+        for other in set(stale.records) - {mark}:
+            remove(self.ledger.record_url(other))
+        for name in set(stale.fingerprints) - {fingerprint}:
+            remove(self.ledger.fingerprint_url(name))
+
+
+def _describe(work: FileWork, fate: Fates, kept: list[str]) -> list[str]:
+    name, warnings = work.match.entry.url, []
+    if fate.archived:
+        runs, first = RunRanges.of(fate.archived), work.held.outputs[fate.archived[0]].url
+        warnings.append(f"{name} holds new data, so its earlier output for run {runs} stays as archived: {first}")
+    if kept:
+        runs = RunRanges.of(fate.set_aside)
+        warnings.append(f"{name} has lost or changed events of run {runs}; the replaced output is kept as {kept[0]}")
+    return warnings
+
+
+def _is_foreign(entry: Entry) -> bool:
+    """A damaged file under rayrec's own name counts as rayrec's only if it at least starts as Parquet."""
+    fs, path = filesystem(entry.url)
+    try:
+        return read_footer(entry.url) is None and bool(pq.read_metadata(path, filesystem=fs))
+    except FileNotFoundError:
+        return False
+    except pa.ArrowInvalid:
+        return bool(fs.cat_file(path, 0, 4) not in (b"", b"PAR1"))

@@ -1,0 +1,181 @@
+"""The `reconstruct` task: hands out the files that need work, records those that fail, and sums up."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from rayrec.core.arrays import Array
+from rayrec.core.contract import Tally
+from rayrec.core.errors import StorageError
+from rayrec.core.redact import redact
+from rayrec.core.runs import RunRanges
+from rayrec.io.storage.publish import sweep_drafts, write_json
+from rayrec.io.storage.urls import remove
+from rayrec.report.common import statuses
+from rayrec.workflow.context import Context, Failure, Work
+from rayrec.workflow.events import Result
+from rayrec.workflow.reconstruct import copies
+from rayrec.workflow.reconstruct.catalogue import Catalogue
+from rayrec.workflow.reconstruct.ledger import FORMAT_VERSION, Holdings, Ledger, is_of_results, unit_of
+from rayrec.workflow.reconstruct.monitor import monitor, run_warnings, stale_warnings
+from rayrec.workflow.reconstruct.plan import FileWork, ReconstructPlan
+from rayrec.workflow.reconstruct.publisher import Published, Publisher
+from rayrec.workflow.reconstruct.stages import FILES_AT_ONCE, FileReconstructor, Models
+
+
+def reconstruct(plan: ReconstructPlan, context: Context) -> Result:
+    settings = plan.document.settings
+    holdings: Holdings | None = plan.holdings
+    result = Result("reconstruct", settings.detector, settings.output, "done" if plan.to_do else "up to date")
+    if plan.to_do or not plan.holdings.is_checked:
+        holdings = _Reconstruction(plan, Ledger(settings.output), context, result).run()
+    if archived := {run.run: plan.archived[run.run] for run in plan.status.runs if run.run in plan.archived}:
+        result.summary.append(f"{len(archived):,} run{'s have' if len(archived) > 1 else ' has'} archived inputs")
+        result.warnings[:0] = stale_warnings(archived)
+    if settings.report and holdings:
+        monitor(plan, holdings, settings.report, context, result)
+    return result
+
+
+@dataclass
+class _Reconstruction:
+    plan: ReconstructPlan
+    ledger: Ledger
+    context: Context
+    result: Result
+    published: dict[str, Published] = field(default_factory=dict)
+    """By unit."""
+    cards: dict[str, Array] = field(default_factory=dict)
+    """By name, of the fingerprints that workers took."""
+
+    def run(self) -> Holdings | None:
+        """Gives what the output then holds, unless storage failed at the end."""
+        plan, result = self.plan, self.result
+        self.ledger.claim(plan.identity)
+        known = copies.read_catalogue(self.ledger, plan.holdings)
+        if not plan.to_do:
+            return self._withdraw_copies(known, Catalogue())
+        sweep_drafts(self.ledger.drafts)
+        for name, recipe in plan.recipes.items():
+            write_json(self.ledger.recipe_url(name), recipe)
+        migrated = self._fingerprint_old_outputs()
+        known = Catalogue([known.cards, *(self.cards[name] for name in migrated.values())])
+        to_do = [
+            replace(work, held=replace(work.held, fingerprints=[migrated[work.unit]]))
+            if work.unit in migrated
+            else work
+            for work in plan.to_do
+        ]
+        models, publisher = Models.read(plan.models), self._publisher(known)
+        self._reconstruct_files(to_do, models, publisher)
+        sweep_drafts(self.ledger.drafts)
+        try:
+            holdings = self._withdraw_copies(known, publisher.catalogue)
+        except StorageError as error:  # The user should still hear what became of each file.
+            holdings = None
+            result.failures.append(f"the check for copies is left for the next submission: {error}")
+
+        runs: dict[int, Tally] = defaultdict(Tally)
+        for published in self.published.values():
+            result.warnings.extend(published.warnings)
+            for run, tally in published.tallies.items():
+                runs[run] += tally
+        result.failures.sort()
+        result.summary.extend(_summary(runs, len(self.published), len(plan.files) - len(to_do)))
+        result.warnings.extend(run_warnings(plan.document.detector, dict(sorted(runs.items())), models.any_for))
+        return holdings
+
+    def _fingerprint_old_outputs(self) -> dict[str, str]:
+        """By unit, the fingerprints of outputs that had none, and are not about to be made again from the same file."""
+        redone = {work.unit for work in self.plan.to_do if not work.may_have_changed}
+        units = self.plan.holdings.units.items()
+        old = [(unit, held) for unit, held in units if held.outputs and not held.fingerprints and unit not in redone]
+        sizes = [sum(entry.size for entry in held.outputs.values()) for _, held in old]
+        work, names = Work(partial(copies.fingerprint_results, self.ledger), old, sizes), {}
+        for (unit, _), taken in self.context.run("Fingerprinting older outputs", work) if old else ():
+            if not isinstance(taken, Failure):
+                names[unit], self.cards[taken[0]] = taken
+            elif taken.storage:
+                raise StorageError(taken.cause)
+        return names
+
+    def _publisher(self, known: Catalogue) -> Publisher:
+        plan = self.plan
+        if plan.document.settings.allow_copies:
+            return Publisher(self.ledger, plan.conditions, Catalogue(), {})
+        # A changed file may be about to give up its events, as when two files swap their names.
+        changing = {work.unit for work in plan.to_do if work.may_have_changed}
+        live = {work.unit for work in plan.inputs}
+        by_stamp = {
+            mark.input: [entry.url for entry in held.outputs.values()]
+            for unit, held in plan.holdings.units.items()
+            if unit not in live
+            and all(map(is_of_results, held.fingerprints))
+            and held.outputs
+            and (mark := held.finished)
+        }
+        settled = known.only(name for name in known.names if unit_of(name) not in changing)
+        return Publisher(self.ledger, plan.conditions, settled, by_stamp)
+
+    def _reconstruct_files(self, to_do: list[FileWork], models: Models, publisher: Publisher) -> None:
+        plan, settings = self.plan, self.plan.document.settings
+        cpus = 1 if settings.workers else self.context.engine.cpus_each(len(to_do))
+        source = settings.inputs.given()[plan.kind_name]
+        worker = FileReconstructor(plan.document, source, plan.kind, models, plan.conditions, publisher, cpus)
+        sizes = [file.match.entry.size for file in to_do]
+        work = Work(worker, to_do, sizes, settings.workers, cpus, settings.gpus, overlap=FILES_AT_ONCE)
+        for file, outcome in self.context.run("Reconstructing", work):
+            if outcome is None:
+                self.result.warnings.append(
+                    f"{file.match.entry.url} is still being written; a later submission will take it"
+                )
+            elif isinstance(outcome, Failure):
+                self._record_failure(file, outcome.cause)
+            else:
+                self.published[unit_of(outcome.fingerprint)], self.cards[outcome.fingerprint] = outcome, outcome.card
+
+    def _record_failure(self, file: FileWork, cause: str) -> None:
+        self.result.failures.append(f"{file.match.entry.url}: {cause}")
+        with suppress(StorageError):  # The terminal and the exit status tell of it anyway.
+            write_json(
+                self.ledger.record_url(file.failed_mark), {"format_version": FORMAT_VERSION, "cause": redact(cause)}
+            )
+            for earlier in {record for record in file.held.records if record.has_failed} - {file.failed_mark}:
+                remove(self.ledger.record_url(earlier))
+
+    def _withdraw_copies(self, known: Catalogue, seen_by_workers: Catalogue) -> Holdings:
+        ledger, holdings = self.ledger, self.ledger.holdings()
+        known, units = known.only(holdings.fingerprints), dict(holdings.units)
+        catalogue = copies.with_new_cards(ledger, holdings, known, self.cards)
+        inputs = {holdings.unit_for(work.match.name): work for work in self.plan.inputs}
+        found = copies.find_copies(ledger, catalogue, len(known.cards), seen_by_workers.places, self.cards)
+        for unit, cause in () if self.plan.document.settings.allow_copies else found:
+            held, work = units.pop(unit), inputs.get(unit)
+            if work and work.state != "done" and unit not in self.published:
+                work = None  # The file may hold other events by now.
+            kept = [] if work else [ledger.set_aside(entry) for entry in held.outputs.values()]
+            copies.withdraw(ledger, held)
+            self.published.pop(unit, None)
+            if work:
+                self._record_failure(work, cause)
+            else:
+                self.result.failures.append(f"the output of an archived file was moved to {kept[0]}: {cause}")
+        holdings = Holdings(units, holdings.catalogues)
+        if not holdings.is_checked:
+            copies.write_catalogue(ledger, catalogue, holdings.fingerprints, holdings.catalogues)
+        return holdings
+
+
+def _summary(runs: dict[int, Tally], finished: int, untouched: int) -> list[str]:
+    total = sum(runs.values(), Tally())
+    named = str(RunRanges.of(runs))
+    which = f"run{'s' * (len(runs) != 1)} {named}" if 0 < len(named) < 40 else f"{len(runs):,} runs"
+    head = f"{total.cuts.events_in:,} events from {finished:,} file{'s' * (finished != 1)}, {which}"
+    lines = [head + (f"; {untouched:,} more up to date" if untouched else "")]
+    if counts := statuses(total):
+        shares = sorted(counts.items(), key=lambda item: -item[1])
+        lines.append(f"{sum(counts.values()):,} rows: " + ", ".join(f"{name} {count:,}" for name, count in shares))
+    if rejected := [f"{name} {count:,}" for name, count in total.cuts.rejected.items() if count]:
+        lines.append("events without a row: " + ", ".join(rejected))
+    return lines

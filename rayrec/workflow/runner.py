@@ -1,0 +1,59 @@
+"""Runs a job's documents in order, on any engine."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from rayrec.core.errors import JobError, RayrecError
+from rayrec.core.runs import RunRanges
+from rayrec.io.storage.urls import is_storage_fault
+from rayrec.workflow.context import Context
+from rayrec.workflow.events import Result
+from rayrec.workflow.job.load import Document, Job
+from rayrec.workflow.job.paths import is_within
+from rayrec.workflow.planning import plan_document, sources, target
+from rayrec.workflow.reconstruct.task import reconstruct
+from rayrec.workflow.simulate.task import simulate
+from rayrec.workflow.status import Plan, Upstream
+from rayrec.workflow.train.task import train
+
+_TASKS: dict[str, Callable[[Any, Context], Result]] = {"simulate": simulate, "train": train, "reconstruct": reconstruct}
+
+
+def run_job(job: Job, plans: list[Plan], runs: RunRanges | None, context: Context) -> int:
+    """Emits a Result for each document, and gives the exit status."""
+    written: list[str] = []
+    absent: list[str] = []
+    exit_status = 0
+    for document, plan in zip(job.documents, plans, strict=True):
+        if missing := _reads_from(document, absent):
+            result = Result(*_head(document), "skipped", failures=[f"it needs {missing}, which was not made"])
+        else:
+            result = _run(document, None if _reads_from(document, written) else plan, runs, context)
+        if result.state in ("failed", "skipped", "refused"):
+            absent.append(target(document))
+        elif plan.needs_ray:
+            written.append(target(document))
+        context.emit(result)
+        exit_status = max(exit_status, result.exit_status)
+    return exit_status
+
+
+def _head(document: Document[Any]) -> tuple[str, str, str]:
+    return document.settings.task, document.settings.detector, target(document)
+
+
+def _reads_from(document: Document[Any], folders: list[str]) -> str | None:
+    return next((folder for folder in folders for path in sources(document) if is_within(path, folder)), None)
+
+
+def _run(document: Document[Any], plan: Plan | None, runs: RunRanges | None, context: Context) -> Result:
+    """Without a plan, what the document reads has changed since the job was planned."""
+    try:
+        return _TASKS[document.settings.task](plan or plan_document(document, Upstream(), runs), context)
+    except JobError as error:
+        return Result(*_head(document), "refused", failures=[str(error)])
+    except Exception as error:
+        known = isinstance(error, RayrecError | PermissionError) or is_storage_fault(error)
+        cause = str(error) if known else f"a bug in rayrec; please report it\n{traceback.format_exc()}"
+        return Result(*_head(document), "failed", failures=[cause])

@@ -1,0 +1,37 @@
+"""The `simulate` task."""
+
+import json
+from functools import partial
+
+import pyarrow.parquet as pq
+
+from rayrec.io.parquet_output import FOOTER_KEY
+from rayrec.io.storage.publish import Draft
+from rayrec.workflow.context import Context, Work
+from rayrec.workflow.events import Result
+from rayrec.workflow.provenance import stamp
+from rayrec.workflow.simulate.plan import SimulatePlan
+
+
+def simulate(plan: SimulatePlan, context: Context) -> Result:
+    settings = plan.document.settings
+    head = ("simulate", settings.detector, settings.output)
+    if not plan.needs_ray:
+        return Result(*head, "up to date")
+    names = [name for group in plan.groups for name in group]
+    plan.owned.begin(names)
+    groups = range(len(plan.groups))
+    rows = context.run_all("Simulating", Work(partial(_write_group, plan), groups, sizes=[1] * len(groups)))
+    plan.owned.complete(names, plan.recipe)
+    return Result(*head, "done", [f"{sum(rows):,} simulated rows in {len(names):,} files"])
+
+
+def _write_group(plan: SimulatePlan, group: int) -> int:
+    settings = plan.document.settings
+    tables = plan.document.detector.simulate(settings, group)
+    footer = {FOOTER_KEY: json.dumps({"simulated": True} | stamp(settings))}
+    for name, table in zip(plan.groups[group], tables, strict=True):
+        with Draft(f"{settings.output}/{name}") as draft:
+            pq.write_table(table.replace_schema_metadata(footer), draft.path)
+            draft.publish()
+    return sum(map(len, tables))

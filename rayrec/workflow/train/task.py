@@ -1,0 +1,120 @@
+"""The `train` task: select, fit every method on one split, store the model and write the report."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from rayrec.core.arrays import Json
+from rayrec.core.contract import Tally, TrainingRecord
+from rayrec.core.digest import digest
+from rayrec.core.errors import RayrecError
+from rayrec.core.method import Fitted, Model
+from rayrec.core.redact import redact
+from rayrec.core.split import Sample
+from rayrec.io.storage.lease import Lease, LeaseLost, lease
+from rayrec.report.common import cut_flow_section, provenance_section, training_section, warnings_section
+from rayrec.report.folder import write_report
+from rayrec.workflow.context import Context
+from rayrec.workflow.events import Progress, Result
+from rayrec.workflow.model_folder import identified, read_model, save_model
+from rayrec.workflow.provenance import file_facts, stamp
+from rayrec.workflow.train.networks import MOST_VALIDATION_ROWS, TrainingRequest
+from rayrec.workflow.train.plan import TrainPlan, plan_training, report_recipe
+from rayrec.workflow.train.selection import Selection, draw_sample, select
+from rayrec.workflow.train.workspace import Workspace, workspace
+
+MOST_TAKEOVERS = 3
+
+
+def train(plan: TrainPlan, context: Context) -> Result:
+    settings = plan.document.settings
+    waiting = Progress("Waiting for another submission that trains this model")
+    for _ in range(MOST_TAKEOVERS):
+        with suppress(LeaseLost):
+            if plan.needs_ray:
+                with lease(f"{settings.model}/_leases", lambda: context.emit(waiting)) as held:
+                    plan = plan_training(plan.document)  # Whoever held the lease may have done the work.
+                    if plan.needs_ray:
+                        return _train(plan, held, context)
+            kept = [plan.status.why] if plan.status.state == "done" and plan.status.why else []
+            return Result("train", settings.detector, settings.model, "up to date", kept, plan.warnings, plan.failures)
+    raise RayrecError(f"its storage was so slow that this training lost its lease {MOST_TAKEOVERS} times; submit again")
+
+
+def _train(plan: TrainPlan, held: Lease, context: Context) -> Result:
+    settings, detector = plan.document.settings, plan.document.detector
+    with workspace(f"{settings.model}/_work", held) as space:
+        selection = select(plan, space.selected, context)
+        sample = draw_sample(selection, settings, context)
+        held.check()
+        if plan.current:
+            model = read_model(settings.model, plan.current)
+        else:
+            model = _fit(plan, selection, sample, space, context)
+            held.check()
+            save_model(settings.model, model)
+
+    notes = [f"run {run}: {note}" for run, tally in selection.runs.items() for note in tally.notes]
+    if settings.report:
+        context.emit(Progress("Writing the report"))
+        record = TrainingRecord(model, sample, selection.runs, selection.refused)
+        sections = [
+            *warnings_section([f"Left out: {cause}" for cause in selection.left_out()] + notes),
+            *detector.report(settings, record),
+            *training_section(model),
+            cut_flow_section(selection.runs),
+            provenance_section(model),
+        ]
+        title, recipe = f"{detector.title}: training report", report_recipe(model.id, plan.recipe)
+        held.check()
+        write_report(settings.report, title, model.provenance["data"], sections, recipe)
+    summary = _summary(model, len(selection.runs)) + detector.remarks(model)
+    summary += [f"report: {settings.report}/index.html"] if settings.report else []
+    warnings = plan.warnings + detector.doubts(model) + notes
+    return Result("train", settings.detector, settings.model, "done", summary, warnings, model.provenance["failures"])
+
+
+def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace, context: Context) -> Model:
+    settings, detector = plan.document.settings, plan.document.detector
+    methods = detector.fits(settings, selection.calibration, sample)
+    fits = {}
+    for done, (name, method) in enumerate(methods.items()):
+        context.emit(Progress("Fitting", done, len(methods)))
+        fits[name] = Fitted(method.prepare(sample))
+    if networks := {name: (method, fits[name].state) for name, method in methods.items() if method.is_network}:
+        validation = sample.validation.slice(0, MOST_VALIDATION_ROWS)
+        folder = f"{space.training}/{digest([plan.recipe, selection.left_out()])}"
+        request = TrainingRequest(
+            networks, selection.scratch, settings.split, validation, settings.training, folder, space.lease
+        )
+        fits |= context.engine.train(request, context.emit)
+    context.emit(Progress("Calibrating"))
+    fits = {
+        name: replace(fits[name], state=method.finish(fits[name].state, sample)) for name, method in methods.items()
+    }
+    layout, names = detector.layout(settings), detector.method_names(settings)
+    model = identified(Model(settings.detector, layout, selection.calibration, fits, names))
+    model = replace(model, provenance=_provenance(plan, selection))
+    return replace(model, metrics=detector.evaluate(settings, model, sample))
+
+
+def _provenance(plan: TrainPlan, selection: Selection) -> Json:
+    settings, cuts = plan.document.settings, sum(selection.runs.values(), Tally()).cuts
+    return stamp(settings) | {
+        "data": "simulated" if selection.simulated else settings.data,
+        "recipe": plan.recipe,
+        "inputs": [{"input": name} | file_facts(match.entry) for name, files in plan.files.items() for match in files],
+        "events": {"in": cuts.events_in, "out": cuts.events_out, "rejected": cuts.rejected},
+        "failures": [redact(cause) for cause in selection.left_out()],
+        "lasting_failures": [
+            redact(cause) for cause in selection.left_out() if cause not in selection.passing_failures
+        ],
+    }
+
+
+def _summary(model: Model, runs: int) -> list[str]:
+    events, data = model.provenance["events"], model.provenance["data"]
+    kind = f"{data} events" if data else "events"
+    lines = [f"model {model.id}, from {events['out']:,} of {events['in']:,} {kind} in {runs:,} run{'s' * (runs != 1)}"]
+    for name, figures in model.metrics.items():
+        lines.append(f"{name}: " + ", ".join(f"{figure} {value:.4g}" for figure, value in figures.items()))
+    return lines

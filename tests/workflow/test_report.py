@@ -1,0 +1,36 @@
+import csv
+import io
+import re
+
+from rayrec.api.terminal import printable
+from rayrec.core.page import Paragraph, Plot, Section, Table
+from rayrec.report.render import render
+
+NAME = "=cmd|<script>alert(1)</script>$\\frac{$"
+
+
+def rendered(data=None):
+    def draw(figure):
+        figure.add_subplot(title=NAME, yscale="log").plot([1e-6, 1e6])
+
+    blocks = [Paragraph(NAME), Table("../" + NAME, NAME, [{NAME: NAME, "n": -1.5}]), Plot(NAME, NAME, draw)]
+    return render(NAME, data, [Section(NAME, blocks)])
+
+
+def test_names_stay_text_in_the_page_its_tables_and_its_figures():
+    files = rendered()
+    assert all(re.fullmatch(r"[\w-]+\.(html|csv|pdf)", name) for name in files)
+    assert b"<script" not in files["index.html"]
+    [table] = [content for name, content in files.items() if name.endswith(".csv")]
+    assert list(csv.reader(io.StringIO(table.decode()))) == [[f"'{NAME}", "n"], [f"'{NAME}", "-1.5"]]
+    assert [content[:4] for name, content in files.items() if name.endswith(".pdf")] == [b"%PDF"]
+
+
+def test_the_page_needs_no_other_file_and_says_when_its_data_is_simulated():
+    page = rendered("simulated")["index.html"].decode()
+    assert set(re.findall(r'src="(\w+:)', page)) == {"data:"}
+    assert "Simulated data" in page
+
+
+def test_a_name_cannot_drive_the_terminal():
+    assert "\x1b" not in printable("run\x1b[2J.csv")
