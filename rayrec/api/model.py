@@ -76,7 +76,7 @@ class LoadedModel:
             tallies[number] += tally
             parts.append(part.add_column(0, "run", pa.array(np.full(len(part), number, dtype=np.int64))))
         for number, tally in tallies.items():
-            for text in (*tally.notes, *self._detector.warnings(self._model, tally)):
+            for text in (*tally.notes, *self._detector.run_warnings(self._model, tally)):
                 warnings.warn(f"run {number}: {text}", stacklevel=2)
         output = pa.concat_tables(parts).cast(plain_schema(parts[0].schema))
         if kind.grouped:

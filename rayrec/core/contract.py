@@ -151,11 +151,11 @@ class Detector(ABC, Generic[S, T, R]):
     def evaluate(self, settings: T, model: Model, sample: Sample) -> dict[str, dict[str, float]]:
         """A few headline figures per method, on rows that it was not fitted to. They are stored and printed."""
 
-    def remarks(self, model: Model) -> list[str]:
+    def model_summary(self, model: Model) -> list[str]:
         """Lines for the terminal after training, such as the thresholds that were derived."""
         return []
 
-    def doubts(self, model: Model) -> list[str]:
+    def model_warnings(self, model: Model) -> list[str]:
         """What looks wrong in a trained model, for the terminal."""
         return []
 
@@ -167,7 +167,7 @@ class Detector(ABC, Generic[S, T, R]):
     def reconstructor(self, settings: R, conditions: Conditions, model: Model, method: str) -> Reconstructor:
         """Gets ready to reconstruct the one input that `settings` gives. It is built once per worker."""
 
-    def warnings(self, model: Model, tally: Tally) -> list[str]:
+    def run_warnings(self, model: Model, tally: Tally) -> list[str]:
         """What looks wrong in a reconstructed run, for the terminal and the monitoring report."""
         return []
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingDefaults:
     """A network's training defaults, which the job's `training` block overrides. The optimiser is Adam."""
 
     epochs: int
@@ -30,7 +30,7 @@ class Network:
     """All that the training loop needs."""
 
     module: "nn.Module"
-    recipe: Recipe
+    defaults: TrainingDefaults
     examples: Callable[[pa.Table], Arrays]
     """Turns selected rows into arrays of equal length. It may drop rows or copy them."""
     loss: Callable[[Any, "dict[str, Tensor]"], "Tensor"]

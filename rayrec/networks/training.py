@@ -15,7 +15,7 @@ from torch.optim.adam import adam
 
 from rayrec.core.arrays import Arrays, Json
 from rayrec.core.errors import DataError
-from rayrec.core.method import Fitted, Method, Network, Recipe
+from rayrec.core.method import Fitted, Method, Network, TrainingDefaults
 from rayrec.core.settings import Training
 
 Examples = dict[str, Tensor]
@@ -65,8 +65,8 @@ def train_network(
     torch.manual_seed(options.seed)
     network = method.network(prepared)
     overrides = options.model_dump(include={"epochs", "batch_size", "learning_rate"}, exclude_none=True)
-    recipe = replace(network.recipe, **overrides)
-    learner = _Learner(network, recipe, device)
+    schedule = replace(network.defaults, **overrides)
+    learner = _Learner(network, schedule, device)
     validation = learner.examples(rows.validation)
     history: Json = {"train_loss": [], "validation_loss": [], "best_epoch": 0, "cpu_seconds": 0.0}
     best: Arrays = {}
@@ -78,7 +78,7 @@ def train_network(
         return ((len(table), learner.examples(table)) for table in rows.chunks())
 
     cached = list(chunks()) if rows.fits_in_memory else None
-    for epoch in range(len(history["train_loss"]), recipe.epochs):
+    for epoch in range(len(history["train_loss"]), schedule.epochs):
         started = time.process_time()
         # Seeded per epoch, so that a resumed run shuffles as an undisturbed one does.
         torch.manual_seed(int(np.random.SeedSequence([options.seed, epoch, learner.rank]).generate_state(1)[0]))
@@ -90,7 +90,7 @@ def train_network(
             history["best_epoch"], best = epoch + 1, learner.weights()
         history["validation_loss"].append(loss)
         history["cpu_seconds"] += learner.total(time.process_time() - started)[0]
-        after_epoch(Checkpoint(recipe.epochs, history, learner.snapshot() | _prefixed("best.", best)))
+        after_epoch(Checkpoint(schedule.epochs, history, learner.snapshot() | _prefixed("best.", best)))
     return Fitted(prepared | _prefixed("network.", best), history | {"workers": learner.workers})
 
 
@@ -121,8 +121,8 @@ def _averaged(gradients: list[Tensor], share: float) -> list[Tensor]:
 class _Learner:
     """A module and its optimiser on one worker."""
 
-    def __init__(self, network: Network, recipe: Recipe, device: str) -> None:
-        self.network, self.recipe, self.device = network, recipe, device
+    def __init__(self, network: Network, schedule: TrainingDefaults, device: str) -> None:
+        self.network, self.schedule, self.device = network, schedule, device
         self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.module = network.module.to(device)
         for parameter in self.module.parameters():
@@ -131,7 +131,7 @@ class _Learner:
         # Adam as a function: its class would import torch's compiler, which takes as long as a small training.
         self.adam = {name: [torch.zeros_like(p) for p in self.parameters] for name in ("exp_avgs", "exp_avg_sqs")}
         self.adam["state_steps"] = [torch.zeros((), device=device) for _ in self.parameters]
-        self.rate = recipe.learning_rate
+        self.rate = schedule.learning_rate
 
     def examples(self, table: pa.Table) -> Examples:
         return {name: torch.tensor(value, device=self.device) for name, value in self.network.examples(table).items()}
@@ -154,9 +154,9 @@ class _Learner:
             if not rows:
                 return self.total(loss_sum.item())[0] / max(examples_done, 1)
             # Every worker takes the same number of steps, whatever its share, or they would wait for ever.
-            steps = math.ceil(count / self.recipe.batch_size)
+            steps = math.ceil(count / self.schedule.batch_size)
             for step, batch in enumerate(self._batches(examples, steps)):
-                self._set_rate((epoch + (rows_done + rows * (step + 0.5) / steps) / total_rows) / self.recipe.epochs)
+                self._set_rate((epoch + (rows_done + rows * (step + 0.5) / steps) / total_rows) / self.schedule.epochs)
                 loss_sum += self._step(batch, share=_count(batch) * steps / count)
             rows_done, examples_done = rows_done + rows, examples_done + count
 
@@ -168,9 +168,9 @@ class _Learner:
             yield {name: value[count * step // steps : count * (step + 1) // steps] for name, value in shuffled.items()}
 
     def _set_rate(self, done: float) -> None:
-        if self.recipe.anneal:
+        if self.schedule.anneal:
             factor = min(done / WARM_UP, 1.0) * (1 + math.cos(math.pi * min(done, 1.0))) / 2
-            self.rate = self.recipe.learning_rate * factor
+            self.rate = self.schedule.learning_rate * factor
 
     def _step(self, batch: Examples, share: float) -> Tensor | float:
         loss_sum: Tensor | float = 0.0

@@ -84,21 +84,21 @@ def test_a_sector_past_a_limit_is_counted_and_the_others_go_on(model, track, mon
     rows, tally = find(model, track_rows(track) + crowd + [(2, *row[1:]) for row in crowd], **keys)
     assert found_in(rows) == {(1, WHOLE)}
     assert tally.cuts.rejected["a sector is too crowded, and no other has a track"] == 1
-    assert "2 sector(s) were too crowded" in DETECTOR.warnings(model, tally)[0]
+    assert "2 sector(s) were too crowded" in DETECTOR.run_warnings(model, tally)[0]
 
 
 @pytest.mark.parametrize("wire", [None, 0.0, 200.0])
 def test_a_bad_wire_is_left_out_and_reported(model, track, wire):
     rows, tally = find(model, [*track_rows(track[:5]), (1, 1, 6, 6, wire)])
     assert found_in(rows) == {(1, WHOLE - {6})}
-    assert "1 row(s) were left out" in DETECTOR.warnings(model, tally)[0]
+    assert "1 row(s) were left out" in DETECTOR.run_warnings(model, tally)[0]
 
 
 @pytest.mark.parametrize("kind", ["clusters", "hits"])
 def test_two_events_under_one_number_are_left_out_and_reported(model, track, kind):
     rows, tally = find(model, track_rows(track) + track_rows(track + 25) + track_rows(track, event=2), kind)
     assert found_in(rows) == {(2, WHOLE)}
-    assert "1 event(s) were left out" in DETECTOR.warnings(model, tally)[0]
+    assert "1 event(s) were left out" in DETECTOR.run_warnings(model, tally)[0]
 
 
 @pytest.mark.parametrize(("row", "message"), [((9, 7, 1, 1, 5.0), "sector 7"), ((9, 1, 0, 1, 5.0), "superlayer 0")])

@@ -43,13 +43,13 @@ def test_closure_measures_a_share_of_complete_tracks(model):
 @pytest.mark.parametrize("kind", ["tracks", "clusters"])
 @pytest.mark.parametrize("keys", [{}, {"noise": 3}, {"field": 1, "solenoid": 1}, {"tracks": 3}])
 def test_a_model_that_fits_raises_no_alarm(model, kind, keys):
-    assert DETECTOR.warnings(model, tally_of(model, kind, **keys)) == []
+    assert DETECTOR.run_warnings(model, tally_of(model, kind, **keys)) == []
 
 
 @pytest.mark.parametrize("kind", ["tracks", "clusters"])
 @pytest.mark.parametrize("keys", [{"field": 1}, {"field": -0.5}, {"field": 0}, {"field": -2}, {"solenoid": 1}])
 def test_another_field_setting_is_reported(model, kind, keys):
-    (warning,) = DETECTOR.warnings(model, tally_of(model, kind, **keys))
+    (warning,) = DETECTOR.run_warnings(model, tally_of(model, kind, **keys))
     assert "does not fit this run" in warning
 
 
@@ -57,17 +57,17 @@ def test_a_misfit_shows_when_hardly_a_track_is_found(model, run):
     table = run["clusters"]
     moved = np.minimum(table["wire"].to_numpy() + 15 * (table["superlayer"].to_numpy() % 3 == 0), 112)
     rows, tally = chamber.reconstruct(model, table.set_column(4, "wire", pa.array(moved)), "clusters")
-    assert len(rows) < 200 and "lone clusters gave a track" in DETECTOR.warnings(model, tally)[0]
+    assert len(rows) < 200 and "lone clusters gave a track" in DETECTOR.run_warnings(model, tally)[0]
 
 
 def test_a_run_of_mostly_fakes_is_reported(model):
     clusters = chamber.run_tables(events=30, noise=10)[1]
-    assert "likely fakes" in DETECTOR.warnings(model, chamber.reconstruct(model, clusters, "clusters")[1])[0]
+    assert "likely fakes" in DETECTOR.run_warnings(model, chamber.reconstruct(model, clusters, "clusters")[1])[0]
 
 
 def test_a_run_that_cannot_give_a_track_is_reported(model, run):
     table = run["clusters"].filter(run["clusters"]["superlayer"].to_numpy() > 2)
-    assert "no event gave a track" in DETECTOR.warnings(model, chamber.reconstruct(model, table, "clusters")[1])[0]
+    assert "no event gave a track" in DETECTOR.run_warnings(model, chamber.reconstruct(model, table, "clusters")[1])[0]
 
 
 @pytest.mark.parametrize("kind", ["tracks", "clusters"])

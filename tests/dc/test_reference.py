@@ -43,11 +43,11 @@ def test_scrambled_events_give_few_tracks(real_model, read):
 @pytest.mark.parametrize("name", ["tracks", "blanked", "events", "knockout", "crowded"])
 def test_a_model_that_fits_raises_no_alarm(real_model, read, name):
     _, tally = chamber.reconstruct(real_model, read(name), "tracks" if name in ("tracks", "blanked") else "clusters")
-    assert DETECTOR.warnings(real_model, tally) == []
+    assert DETECTOR.run_warnings(real_model, tally) == []
 
 
 def test_a_model_of_the_simulator_does_not_fit_real_events(model, read):
-    (warning,) = DETECTOR.warnings(model, chamber.reconstruct(model, read("events"), "clusters")[1])
+    (warning,) = DETECTOR.run_warnings(model, chamber.reconstruct(model, read("events"), "clusters")[1])
     assert "does not fit" in warning
 
 

@@ -72,7 +72,10 @@ def reconstruct(model, daq, method=None, conditions=None, run=0):
     )
     status = np.array(output["status"].to_pylist())
     return Answers(
-        output["x"].to_numpy(), output["x_sigma"].to_numpy(), status, [*tally.notes, *DETECTOR.warnings(model, tally)]
+        output["x"].to_numpy(),
+        output["x_sigma"].to_numpy(),
+        status,
+        [*tally.notes, *DETECTOR.run_warnings(model, tally)],
     )
 
 

@@ -80,9 +80,9 @@ def test_the_paper_s_methods_learn_and_give_errors():
 
 
 def test_swapped_channels_are_named(long_bar, long_record):
-    assert DETECTOR.doubts(long_record.model) == []
+    assert DETECTOR.model_warnings(long_record.model) == []
     swapped = long_bar.train("run_table", bar={"channels": {"near": 3000, "far": 0}}, methods=["ratio"]).model
-    assert any("swapped left for right (far and near)" in line for line in DETECTOR.doubts(swapped))
+    assert any("swapped left for right (far and near)" in line for line in DETECTOR.model_warnings(swapped))
 
 
 def test_one_position_is_not_enough(long_bar):

@@ -13,7 +13,7 @@ from rayrec.core.arrays import column, described
 from rayrec.core.contract import Conditions, Detector, Selected, Tally
 from rayrec.core.cuts import Cuts
 from rayrec.core.inputs import InputKind
-from rayrec.core.method import Method, Network, Recipe
+from rayrec.core.method import Method, Network, TrainingDefaults
 from rayrec.core.page import Section, Table
 from rayrec.core.settings import Input, Inputs, Location, ReconstructSettings, SimulateSettings, TrainSettings
 from rayrec.core.split import identity_key
@@ -87,7 +87,7 @@ class Line(Method):
         def examples(table):
             return {name: column(table, name) for name in ("reading", "length")}
 
-        return Network(torch.nn.Linear(1, 1, bias=False), Recipe(20, 64, 0.1, anneal=True), examples, loss)
+        return Network(torch.nn.Linear(1, 1, bias=False), TrainingDefaults(20, 64, 0.1, anneal=True), examples, loss)
 
     def finish(self, state, sample):
         return {"gain": state["network.weight"].reshape(())}

@@ -64,7 +64,7 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
     def evaluate(self, settings: ChamberTraining, model: Model, sample: Sample) -> dict[str, dict[str, float]]:
         return {name: HeldOut.of(model.fits[name].state).figures() for name in model.methods}
 
-    def doubts(self, model: Model) -> list[str]:
+    def model_warnings(self, model: Model) -> list[str]:
         left_out = int(model.fits["surface"].state["left_out"][0])
         return [f"{left_out:,} track(s) lie far from all the others, and were left out of the fit"] if left_out else []
 
@@ -80,8 +80,8 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
         finder = Finder(model.fits["surface"].state, settings.finding)
         return FindTracks(finder, completer, hits=settings.inputs.kind == "hits")
 
-    def warnings(self, model: Model, tally: Tally) -> list[str]:
-        return run_warnings.warnings(model.fits["surface"].state, tally)
+    def run_warnings(self, model: Model, tally: Tally) -> list[str]:
+        return run_warnings.run_warnings(model.fits["surface"].state, tally)
 
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
         return monitoring.sections(runs, model_of)

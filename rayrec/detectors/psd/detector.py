@@ -17,7 +17,7 @@ from rayrec.detectors.psd.calibration import survey as calibration
 from rayrec.detectors.psd.calibration.conditions import pedestals_of, read_conditions
 from rayrec.detectors.psd.methods import evaluation, fitting
 from rayrec.detectors.psd.quality import run_warnings
-from rayrec.detectors.psd.quality.model_summary import doubts, remarks
+from rayrec.detectors.psd.quality.model_summary import model_summary, model_warnings
 from rayrec.detectors.psd.reconstruction import BarReconstructor
 from rayrec.detectors.psd.selection import steps
 from rayrec.detectors.psd.selection.events import TRACK_COLUMNS
@@ -83,11 +83,11 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
     def evaluate(self, settings: BarTrain, model: Model, sample: Sample) -> dict[str, dict[str, float]]:
         return evaluation.evaluate(model, sample)
 
-    def remarks(self, model: Model) -> list[str]:
-        return remarks(model)
+    def model_summary(self, model: Model) -> list[str]:
+        return model_summary(model)
 
-    def doubts(self, model: Model) -> list[str]:
-        return doubts(model)
+    def model_warnings(self, model: Model) -> list[str]:
+        return model_warnings(model)
 
     def report(self, settings: BarTrain, record: TrainingRecord) -> list[Section]:
         from rayrec.detectors.psd.report.training import training_sections
@@ -99,8 +99,8 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
     ) -> Reconstructor:
         return BarReconstructor(model, method, conditions, "cuda" if settings.gpus else None)
 
-    def warnings(self, model: Model, tally: Tally) -> list[str]:
-        return run_warnings.warnings(model, tally)
+    def run_warnings(self, model: Model, tally: Tally) -> list[str]:
+        return run_warnings.run_warnings(model, tally)
 
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
         from rayrec.detectors.psd.report.monitoring import monitoring_sections

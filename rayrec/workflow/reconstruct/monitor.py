@@ -23,7 +23,7 @@ def run_warnings(detector: AnyDetector, runs: dict[int, Tally], model_of: Callab
     return [
         f"run {run}: {text}"
         for run, tally in runs.items()
-        for text in (*tally.notes, *detector.warnings(model_of(run), tally))
+        for text in (*tally.notes, *detector.run_warnings(model_of(run), tally))
     ]
 
 

@@ -67,9 +67,9 @@ def _train(plan: TrainPlan, held: Lease, context: Context) -> Result:
         title, recipe = f"{detector.title}: training report", report_recipe(model.id, plan.recipe)
         held.check()
         write_report(settings.report, title, model.provenance["data"], sections, recipe)
-    summary = _summary(model, len(selection.runs)) + detector.remarks(model)
+    summary = _summary(model, len(selection.runs)) + detector.model_summary(model)
     summary += [f"report: {settings.report}/index.html"] if settings.report else []
-    warnings = plan.warnings + detector.doubts(model) + notes
+    warnings = plan.warnings + detector.model_warnings(model) + notes
     return Result("train", settings.detector, settings.model, "done", summary, warnings, model.provenance["failures"])
 
 

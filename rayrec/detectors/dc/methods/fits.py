@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, Arrays, column
-from rayrec.core.method import Method, Network, Recipe
+from rayrec.core.method import Method, Network, TrainingDefaults
 from rayrec.core.split import Sample, identity_key
 from rayrec.detectors.dc.geometry import SUPERLAYERS
 from rayrec.detectors.dc.methods import held_out
@@ -120,13 +120,13 @@ class PaperAutoencoder(Method):
         names = ("weight", "bias", "centre", "spread", "step")
         module = Autoencoder([{name: state[f"start.{k}.{name}"] for name in names} for k in range(4)])
         examples = int(state["examples"][0])
-        recipe = Recipe(
+        defaults = TrainingDefaults(
             epochs=int(np.clip(EXAMPLES_SEEN // examples, 4, 40)),
             batch_size=int(np.clip(examples // 500, 96, 4096)),
             learning_rate=0.02,
             anneal=True,
         )
-        return Network(module, recipe, partial(corrupt, corruption=self.corruption), _loss)
+        return Network(module, defaults, partial(corrupt, corruption=self.corruption), _loss)
 
     def finish(self, state: Arrays, sample: Sample) -> Arrays:
         from rayrec.networks.training import load_weights

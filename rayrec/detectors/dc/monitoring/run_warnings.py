@@ -67,7 +67,7 @@ def _misfits(surface: Arrays, counts: Arrays) -> Iterator[str]:
         yield f"tracks bend {ratio:.2f} times as much as in training"
 
 
-def warnings(surface: Arrays, tally: Tally) -> list[str]:
+def run_warnings(surface: Arrays, tally: Tally) -> list[str]:
     counts, found = tally.counts, []
     if "misfit" not in counts:
         return []

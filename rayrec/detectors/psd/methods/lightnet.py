@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, Arrays, column
-from rayrec.core.method import Network, Recipe
+from rayrec.core.method import Network, TrainingDefaults
 from rayrec.core.split import Sample, identity_key
 from rayrec.detectors.psd.bar import signals_of
 from rayrec.detectors.psd.calibration.light import MOST_EVENTS, LightModel, outlier_chi2
@@ -125,7 +125,9 @@ class LightNet(BarMethod):
         epochs = max(round(steps * BATCH / (events * copies)), 3)
         batch = int(np.clip(epochs * events * copies / steps, BATCH, 8 * BATCH))
         module = MLP([inputs, *[round(WIDTH * size)] * DEPTH, 2])
-        return Network(module, Recipe(epochs, batch, RATE, anneal=True), partial(self._examples, state, copies), _loss)
+        return Network(
+            module, TrainingDefaults(epochs, batch, RATE, anneal=True), partial(self._examples, state, copies), _loss
+        )
 
     def _examples(self, state: Arrays, copies: int, rows: pa.Table) -> Arrays:
         features, x, ordinary = spread_evenly(state, self.usable(rows), copies, relight=True)

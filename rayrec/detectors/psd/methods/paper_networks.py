@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, Arrays, column
-from rayrec.core.method import Network, Recipe
+from rayrec.core.method import Network, TrainingDefaults
 from rayrec.core.split import Sample
 from rayrec.detectors.psd.bar import signals_of
 from rayrec.detectors.psd.methods.base import PaperMethod
@@ -16,7 +16,7 @@ from rayrec.detectors.psd.methods.base import PaperMethod
 if TYPE_CHECKING:
     from torch import Tensor
 
-RECIPE = Recipe(epochs=30, batch_size=64, learning_rate=1e-3)
+PAPER_TRAINING = TrainingDefaults(epochs=30, batch_size=64, learning_rate=1e-3)
 
 
 def _mean_squared_error(module: Any, batch: "dict[str, Tensor]") -> "Tensor":
@@ -46,7 +46,7 @@ class PaperKAN(PaperMethod):
         from rayrec.networks.kan.network import ResidualNetwork
 
         module = ResidualNetwork(len(self.bar.names), splines=self.splines)
-        return Network(module, RECIPE, partial(self._examples, state), _mean_squared_error)
+        return Network(module, PAPER_TRAINING, partial(self._examples, state), _mean_squared_error)
 
     def _examples(self, state: Arrays, rows: pa.Table) -> Arrays:
         rows = self.behind_cuts(rows)

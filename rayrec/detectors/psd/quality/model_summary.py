@@ -13,7 +13,7 @@ WEAK = 0.6
 """An RMS above this share of a blind guess's is little better than that guess."""
 
 
-def remarks(model: Model) -> list[str]:
+def model_summary(model: Model) -> list[str]:
     bar, calibration = Bar.from_layout(model.layout), model.calibration
     lines = [f"Thresholds above the pedestals: {_listed(bar.names, calibration['thresholds'])}"]
     if calibration["truth"] == "tracker":
@@ -33,7 +33,7 @@ def light_of(model: Model) -> LightModel:
     return LightModel.from_state(model.fits[model.methods[0]].state)
 
 
-def doubts(model: Model) -> list[str]:
+def model_warnings(model: Model) -> list[str]:
     return _swapped(Bar.from_layout(model.layout), light_of(model)) + _weak(model)
 
 

@@ -75,7 +75,7 @@ def gains(tally: Tally) -> Array | None:
     return np.exp(tally.counts["log_gains_permille"] / 1000 / whole) if whole >= FEWEST_TO_WARN else None
 
 
-def warnings(model: Model, tally: Tally) -> list[str]:
+def run_warnings(model: Model, tally: Tally) -> list[str]:
     if "examined" not in tally.counts:
         return []
     names, statuses, found = Bar.from_layout(model.layout).names, tally.counts["examined"], []

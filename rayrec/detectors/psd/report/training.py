@@ -2,7 +2,7 @@
 
 from rayrec.core.contract import TrainingRecord
 from rayrec.core.page import Paragraph, Section
-from rayrec.detectors.psd.quality.model_summary import doubts, light_of
+from rayrec.detectors.psd.quality.model_summary import light_of, model_warnings
 from rayrec.detectors.psd.report.along_bar import along_bar_section
 from rayrec.detectors.psd.report.comparison import comparison_section
 from rayrec.detectors.psd.report.outliers import outlier_sections
@@ -35,7 +35,7 @@ def training_sections(settings: BarTrain, record: TrainingRecord) -> list[Sectio
 def _summary(settings: BarTrain, record: TrainingRecord, scored: bool) -> Section:
     model, sample = record.model, record.sample
     name, (low, high) = model.methods[0], light_of(model).scanned
-    blocks = [Paragraph(f"{text[0].upper()}{text[1:]}.", warning=True) for text in doubts(model)]
+    blocks = [Paragraph(f"{text[0].upper()}{text[1:]}.", warning=True) for text in model_warnings(model)]
     if scored:
         figures = model.metrics[name]
         result = (
