@@ -15,7 +15,7 @@ from benchmarks.table import Row, compare
 from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.method import Method, Network
 from rayrec.core.settings import Training
-from rayrec.detectors.psd.methods.paper_networks import RECIPE
+from rayrec.detectors.psd.methods.paper_networks import PAPER_TRAINING
 from rayrec.detectors.psd.simulator import BeamTest
 
 PEERS = {"inkan as it comes": {}, 'inkan with `basis_mode="dense"`': {"basis_mode": "dense"}}
@@ -67,7 +67,7 @@ class _PaperRecipe(Method):
         def loss(module: Any, batch: Any) -> Any:
             return (module(batch["signals"]) - batch["x"]).square().mean()
 
-        return Network(self.build(), replace(RECIPE, epochs=1), _examples, loss)
+        return Network(self.build(), replace(PAPER_TRAINING, epochs=1), _examples, loss)
 
 
 def _train(data: Data, module: Any) -> Arrays:
@@ -81,7 +81,7 @@ def _train(data: Data, module: Any) -> Arrays:
 
 
 def _training_rows(data: Data) -> int:
-    return RECIPE.batch_size * data.size(150, 6)
+    return PAPER_TRAINING.batch_size * data.size(150, 6)
 
 
 @cache

@@ -12,7 +12,7 @@ from benchmarks.data import Data
 from benchmarks.measure import python
 from benchmarks.table import LINEAR, Row, compare
 from rayrec.core.arrays import column
-from rayrec.detectors.psd.methods.paper_networks import RECIPE
+from rayrec.detectors.psd.methods.paper_networks import PAPER_TRAINING
 from rayrec.detectors.psd.selection import steps
 from rayrec.detectors.psd.settings import DEFAULT_METHOD
 from rayrec.workflow.context import Context
@@ -78,7 +78,7 @@ def training(data: Data) -> Iterator[Row]:
 
     paper_rows = usual.request.train_rows * column(usual.request.validation, "paper_cuts").mean()
     loop = usual.fits[DEFAULT_METHOD].training["cpu_seconds"]
-    peer = "the paper's recipe on inkan, extrapolated", RECIPE.epochs * paper_rows / peer_rate
+    peer = "the paper's recipe on inkan, extrapolated", PAPER_TRAINING.epochs * paper_rows / peer_rate
     yield compare(f"The default's training loop, {21 * events:,} triggers", loop, "s", *peer, at_most=1 / 20)
     job = data.bar_training(events, data.scratch("model"), report=str(data.scratch("report")))
     yield compare("The same job, whole, through `rayrec submit`", python("-m", "rayrec", "submit", job).seconds, "s")
