@@ -91,22 +91,32 @@ class Fingerprinter:
         if identity is not None:
             starts = run_starts(identity)
             hashes, numbers = np.add.reduceat(hashes, starts), numbers[starts]
-        first, last = int(numbers.min()), int(numbers.max())
-        events, lowest, highest = self._spans.get(run, (0, first, last))
-        self._spans[run] = events + len(numbers), min(first, lowest), max(last, highest)
-        self._words[run].append(words_up_to(self._ceiling, hashes, numbers, NUMBER_BITS))
-        self._held += len(self._words[run][-1])
-        if self._held > 2 * MOST_WORDS:
-            self._thin()
+        words = words_up_to(self._ceiling, hashes, numbers, NUMBER_BITS)
+        self._add_words(run, words, len(numbers), int(numbers.min()), int(numbers.max()))
 
     def add_results(self, run: int, table: pa.Table) -> None:
         self.add(run, table, [field.name for field in table.schema if pa.types.is_floating(field.type)])
+
+    def add_fingerprint(self, part: Fingerprint) -> None:
+        """Of another part of the file."""
+        self._ceiling = min(self._ceiling, part.ceiling)
+        by_run = np.split(part.words_by_run, part.runs[:, -1].cumsum())
+        for (run, events, first, last, _), words in zip(part.runs.tolist(), by_run, strict=False):
+            self._add_words(run, words, events, first, last)
+
+    def _add_words(self, run: int, words: Array, events: int, first: int, last: int) -> None:
+        earlier, lowest, highest = self._spans.get(run, (0, first, last))
+        self._spans[run] = earlier + events, min(first, lowest), max(last, highest)
+        self._words[run].append(words)
+        self._held += len(words)
+        if self._held > 2 * MOST_WORDS:
+            self._thin()
 
     def _thin(self) -> None:
         by_run = {run: np.concatenate(parts) for run, parts in self._words.items()}
         if self._held > MOST_WORDS:
             first_dropped = np.partition(np.concatenate(list(by_run.values())), MOST_WORDS)[MOST_WORDS]
-            self._ceiling = np.uint64(max(int(first_dropped), 1) - 1)
+            self._ceiling = min(self._ceiling, np.uint64(max(int(first_dropped), 1) - 1))
         self._words.update({run: [words.compress(words <= self._ceiling)] for run, words in by_run.items()})
         self._held = sum(len(words) for [words] in self._words.values())
 

@@ -20,17 +20,20 @@ Key = tuple[int, ...]
 
 
 def gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Joins small tables into contiguous ones of about BATCH_ROWS."""
-    held: list[pa.Table] = []
+    """Joins small tables into contiguous ones of about BATCH_ROWS. A short rest goes with the one before it."""
+    full: list[pa.Table] = []
+    rest: list[pa.Table] = []
     rows = 0
     for table in tables:
-        held.append(table)
+        rest.append(table)
         rows += table.num_rows
-        if rows >= BATCH_ROWS * 3 // 4:
-            joined, held, rows = pa.concat_tables(held).combine_chunks(), [], 0
+        if full and rows >= BATCH_ROWS // 16:
+            joined, full = pa.concat_tables(full).combine_chunks(), []
             yield joined
-    if rows:
-        yield pa.concat_tables(held).combine_chunks()
+        if rows >= BATCH_ROWS * 3 // 4:
+            full, rest, rows = rest, [], 0
+    if full or rows:
+        yield pa.concat_tables(full + rest).combine_chunks()
 
 
 def by_run(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
@@ -88,8 +91,8 @@ def whole_events(url: str, tables: Iterable[pa.Table], needed: bool = True) -> I
     for table in tables:
         if held is not None:
             if _key(table, 0) == (last := _key(held, -1)):
-                stop = int(np.append(_event_starts(table), table.num_rows)[1])
-                if held.num_rows - _event_starts(held)[-1] + stop <= MOST_EVENT_ROWS:
+                stop = int(np.append(event_starts(table), table.num_rows)[1])
+                if held.num_rows - event_starts(held)[-1] + stop <= MOST_EVENT_ROWS:
                     held, table = pa.concat_tables([held, table.slice(0, stop)]).combine_chunks(), table.slice(stop)
                 elif needed:
                     cause = f"event {last[-1]} has over {MOST_EVENT_ROWS:,} rows"
@@ -102,7 +105,7 @@ def whole_events(url: str, tables: Iterable[pa.Table], needed: bool = True) -> I
         yield held
 
 
-def _event_starts(table: pa.Table) -> Array:
+def event_starts(table: pa.Table) -> Array:
     return run_starts(*(to_numpy(table[name]) for name in event_keys(table)))
 
 

@@ -15,10 +15,10 @@ from rayrec.core.settings import Input
 from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.counter_wrap import regrouped
 from rayrec.io.formats.columns import Column, Request, typed_tables
-from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, DataFile, entries_from
+from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, DataFile, IndexedFile, entries_from, ranges_between
 from rayrec.io.formats.parquet import open_parquet
 from rayrec.io.formats.text import open_text
-from rayrec.io.grouping import by_run, gathered, in_order, sort_rows, sorted_on_disk, whole_events
+from rayrec.io.grouping import by_run, event_starts, gathered, in_order, sort_rows, sorted_on_disk, whole_events
 from rayrec.io.storage.urls import without_query
 
 MOST_SIDE_TABLE_ROWS = 10_000_000
@@ -38,20 +38,55 @@ class Probe:
     simulated: bool
 
 
-def read_batches(url: str, source: Input, kind: InputKind, run: int | None) -> Iterator[Batch]:
-    """Streams a file as at least one batch. `run` is the number in its path; without one, the file says, or it is 0."""
+def read_batches(
+    url: str, source: Input, kind: InputKind, run: int | None, entries: range | None = None
+) -> Iterator[Batch]:
+    """Streams a file as at least one batch, or else one of the ranges that `split_entries` gave.
+
+    `run` is the number in its path; without one, the file says, or it is 0.
+    """
     if banks := _banks(url, source, kind):
         from rayrec.io.formats.hipo import read_banks
 
-        batches = read_banks(url, banks)
-        yield next(batches, None) or Batch(
-            run or 0, _empty({"event": pa.int64(), **kind.required, "entry": pa.int64()})
-        )
+        batches = read_banks(url, banks, entries)
+        if entries is None:
+            nothing = _empty({"event": pa.int64(), **kind.required, "entry": pa.int64()})
+            yield next(batches, Batch(run or 0, nothing))
         yield from batches
         return
     request = _request(kind, source.columns, with_run=run is None)
     with _open(url, request, source) as file:
-        yield from _batches(file, request.find(file), kind, run or 0)
+        yield from _batches(file, request.find(file), kind, run or 0, entries)
+
+
+def split_entries(url: str, source: Input, kind: InputKind, run: int | None, most: int) -> list[range]:
+    """Ranges of whole events, of about equal length. Empty for a text file, or one whose events are out of order."""
+    if _banks(url, source, kind):
+        from rayrec.io.formats.hipo import sections
+
+        return _joined(sections(url), most)
+    request = _request(kind, source.columns, with_run=run is None)
+    with _open(url, request, source) as file:
+        columns = request.find(file)
+        keys = _keys(columns)
+        if not isinstance(file, IndexedFile) or (kind.grouped and not in_order(typed_tables(file, keys))):
+            return []
+        edges = [part.start for part in _joined(file.sections(column.stored for column in columns.values()), most)[1:]]
+        if "event" in columns and (kind.grouped or kind.shares_events):
+            edges = sorted({_next_event(file, keys, edge) for edge in edges} - {0})
+        return ranges_between([0, *edges, file.entries.stop])
+
+
+def _joined(sections: list[range], most: int) -> list[range]:
+    starts = [group[0] for group in np.array_split([section.start for section in sections], most) if len(group)]
+    return ranges_between([*map(int, starts), *(section.stop for section in sections[-1:])])
+
+
+def _next_event(file: IndexedFile, keys: dict[str, Column], entry: int) -> int:
+    """The first entry, from this one on, at which an event starts. 0 if none is near."""
+    near = range(entry - 1, min(entry + BATCH_ROWS, file.entries.stop))
+    starts = event_starts(pa.concat_tables(typed_tables(file.within(near), keys)))
+    return near[starts[1]] if len(starts) > 1 else 0
 
 
 def probe(url: str, source: Input, kind: InputKind) -> Probe:
@@ -150,12 +185,30 @@ def _empty(types: Mapping[str, pa.DataType]) -> pa.Table:
     return pa.Table.from_arrays([pa.nulls(0, kind) for kind in types.values()], names=list(types))
 
 
-def _batches(file: DataFile, columns: dict[str, Column], kind: InputKind, run: int) -> Iterator[Batch]:
+def _keys(columns: dict[str, Column]) -> dict[str, Column]:
+    return {name: column for name, column in columns.items() if name in ("run", "event")}
+
+
+def _tables(file: DataFile, columns: dict[str, Column]) -> Iterator[pa.Table]:
+    wanted = [column.stored for column in columns.values()]
+    for section in map(file.within, file.sections(wanted)) if isinstance(file, IndexedFile) else [file]:
+        yield from gathered(typed_tables(section, columns))
+
+
+def _batches(
+    file: DataFile, columns: dict[str, Column], kind: InputKind, run: int, entries: range | None = None
+) -> Iterator[Batch]:
     names = ["event", *(name for name in columns if name not in ("event", "run"))]
-    tables = _events(file, columns, kind) if kind.grouped else gathered(typed_tables(file, columns))
+    tables: Iterable[pa.Table]
+    if entries is None:
+        tables = _events(file, columns, kind) if kind.grouped else _tables(file, columns)
+    else:
+        assert isinstance(file, IndexedFile)
+        tables = _tables(file.within(entries), columns)
+        tables = whole_events(file.url, tables) if kind.grouped else tables
     if kind.shares_events and "event" in columns:
         tables = whole_events(file.url, tables, needed=False)
-    rows = 0
+    rows = entries.start if entries else 0
     for table in tables:
         if "event" not in columns:
             table = table.append_column("event", to_arrow(np.arange(rows, rows + table.num_rows, dtype=np.int64)))
@@ -170,11 +223,10 @@ def _batches(file: DataFile, columns: dict[str, Column], kind: InputKind, run: i
 
 def _events(file: DataFile, columns: dict[str, Column], kind: InputKind) -> Iterable[pa.Table]:
     """Whole events, by run and number. Only a pass over those columns can show that a large file is safe to stream."""
-    start = list(islice(gathered(typed_tables(file, columns)), 2))
+    start = list(islice(_tables(file, columns), 2))
     is_small = len(start) < 2
-    keys = {name: column for name, column in columns.items() if name in ("run", "event")}
-    ordered = in_order(start) and (is_small or in_order(typed_tables(file, keys)))
-    tables = start if is_small else gathered(typed_tables(file, columns))
+    ordered = in_order(start) and (is_small or in_order(typed_tables(file, _keys(columns))))
+    tables = start if is_small else _tables(file, columns)
     if ordered:
         return whole_events(file.url, tables)
 

@@ -2,10 +2,12 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass
-from typing import IO, Any
+from itertools import pairwise
+from typing import IO, Any, Self
 
 import pyarrow as pa
 
@@ -14,6 +16,7 @@ from rayrec.io.storage.temporary import temporary_folder
 from rayrec.io.storage.urls import WEB, ask, filesystem, is_local, is_storage_fault
 
 BATCH_ROWS = 1 << 18
+SECTION_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,35 @@ class DataFile(ABC):
     @abstractmethod
     def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:
         """Streams some columns from the start, one pass at a time. The types are hints, for formats that have none."""
+
+
+class IndexedFile(DataFile):
+    """A table that can be read from the middle."""
+
+    entries: range
+    """Those that `chunks` gives."""
+
+    @abstractmethod
+    def starts(self, wanted: Iterable[str]) -> Iterable[int]:
+        """The entries at which the stored pieces of some columns begin."""
+
+    def within(self, entries: range) -> Self:
+        narrowed = copy(self)
+        narrowed.entries = entries
+        return narrowed
+
+    def sections(self, wanted: Iterable[str]) -> list[range]:
+        """No batch spans two sections, so a file gives the same batches whether or not it is split between them."""
+        edges = [0]
+        for start in self.starts(wanted):
+            if start - edges[-1] >= SECTION_ROWS:
+                edges.append(start)
+        first, stop = self.entries.start, self.entries.stop
+        return ranges_between([first, *(edge for edge in edges if first < edge < stop), stop])
+
+
+def ranges_between(edges: Iterable[int]) -> list[range]:
+    return [range(start, stop) for start, stop in pairwise(edges)]
 
 
 @contextmanager

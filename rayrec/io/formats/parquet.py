@@ -1,15 +1,17 @@
 """Parquet files, a row group at a time."""
 
 import json
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.caching import ReadAheadCache
 from fsspec.spec import AbstractBufferedFile
 
-from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, DataFile, blamed_on, entries_from, open_binary
+from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, IndexedFile, blamed_on, entries_from, open_binary
 from rayrec.io.storage.urls import is_local
 
 _MOST_VALUES = 1 << 22
@@ -18,31 +20,41 @@ _REMOTE_BUFFER = 4 << 20
 _MOST_FETCHED_AT_ONCE = 32 << 20
 
 
-class ParquetFile(DataFile):
+class ParquetFile(IndexedFile):
     def __init__(self, url: str, reader: pq.ParquetFile, remote: AbstractBufferedFile | None) -> None:
         self.url, self._remote = url, remote
         self.reader = reader
         self._schema = reader.schema_arrow
         self.names = self._schema.names
+        sizes = (reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups))
+        self._edges = [0, *accumulate(sizes)]
+        self.entries = range(self._edges[-1])
         try:
             self.simulated = json.loads(reader.metadata.metadata[b"rayrec"])["simulated"] is True
         except (KeyError, TypeError, ValueError, RecursionError):
             self.simulated = False
 
+    def starts(self, wanted: Iterable[str]) -> Iterable[int]:
+        return self._edges[:-1]
+
     def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:
-        first, is_flat = 0, not any(pa.types.is_nested(self._schema.field(name).type) for name in wanted)
+        is_flat = not any(pa.types.is_nested(self._schema.field(name).type) for name in wanted)
         leaves = [] if is_flat and self._remote is None else self._leaves(wanted)
+        start, stop = self.entries.start, self.entries.stop
         # One reader over all row groups would keep memory from each until the end.
-        for group in range(self.reader.num_row_groups):
-            last = first + self.reader.metadata.row_group(group).num_rows - 1
-            with blamed_on(self.url, f"entries {first} to {last} are damaged"):
+        for group in range(bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)):
+            first, end = self._edges[group : group + 2]
+            with blamed_on(self.url, f"entries {first} to {end - 1} are damaged"):
                 self._fetch(group, leaves)
                 for batch in self.reader.iter_batches(
                     self._batch_rows(group, leaves), [group], list(wanted), use_threads=False
                 ):
-                    yield Chunk(pa.Table.from_batches([batch]), entries_from(first))
+                    table = pa.Table.from_batches([batch])[max(start - first, 0) : stop - first]
+                    yield Chunk(table, entries_from(max(start, first)))
                     first += batch.num_rows
-                if first != last + 1:
+                    if stop <= first < end:
+                        return
+                if first != end:
                     raise ValueError("the footer promises other rows than the file holds")
 
     def _leaves(self, wanted: Mapping[str, pa.DataType]) -> list[int]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,7 +13,7 @@ from fsspec.implementations.local import LocalFileOpener
 
 from rayrec.core.errors import InputError, LayoutError, suggest
 from rayrec.io.formats.columns import match_name
-from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, DataFile, blamed_on, entries_from, open_binary
+from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, DataFile, IndexedFile, blamed_on, entries_from, open_binary
 from rayrec.io.storage.urls import filesystem, is_local, is_storage_fault
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
@@ -21,7 +21,7 @@ _CHUNK_BYTES = 32 << 20
 _DAMAGED = "it is cut short, damaged or not a ROOT file"
 
 
-class _RootTable(DataFile):
+class _RootTable(IndexedFile):
     root_class: str
     rows: int
 
@@ -47,6 +47,7 @@ class Tree(_RootTable):
     def __init__(self, url: str, tree: Any) -> None:
         self.url = url
         self.rows = int(tree.num_entries)
+        self.entries = range(self.rows)
         self._tree = tree
         branches = {path: branch for path, branch in tree.iteritems() if not branch.branches}
         self._uses = Counter(branch.name for branch in tree.itervalues())
@@ -66,6 +67,11 @@ class Tree(_RootTable):
         values = branch.interpretation.awkward_form(branch.file).length_zero_array()
         return values[leaf] if leaf else values
 
+    def starts(self, wanted: Iterable[str]) -> Iterable[int]:
+        """Those of the branch with the longest baskets, so that only short ones are decompressed twice."""
+        with blamed_on(self.url, _DAMAGED):
+            return min((self._leaves[name][0].entry_offsets[:-1] for name in wanted), key=len, default=[])
+
     def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:
         branches = {id(branch): branch for branch, _ in map(self._leaves.__getitem__, wanted)}
         with blamed_on(self.url, _DAMAGED):
@@ -75,8 +81,8 @@ class Tree(_RootTable):
             stored_bytes = sum(branch.uncompressed_bytes for branch in branches.values())
         step = max(1, min(BATCH_ROWS, self.rows * _CHUNK_BYTES // max(1, stored_bytes)))
         stream = self._iterate(branches, step)
-        for first in range(0, self.rows, step):
-            rows = min(step, self.rows - first)
+        for first in self.entries[::step]:
+            rows = min(step, self.entries.stop - first)
             with blamed_on(self.url, f"entries {first} to {first + rows - 1} cannot be read"):
                 arrays = next(stream)
                 columns = {}
@@ -87,15 +93,16 @@ class Tree(_RootTable):
             yield Chunk(table, entries_from(first))
 
     def _iterate(self, branches: Mapping[int, Any], step: int) -> Iterator[dict[int, ak.Array]]:
+        start, stop = self.entries.start, self.entries.stop
         if any(self._uses[branch.name] > 1 for branch in branches.values()):
             # `iterate` finds a branch by its bare name, so it could take another object's member.
-            for first in range(0, self.rows, step):
-                yield {
-                    key: branch.array(entry_start=first, entry_stop=first + step) for key, branch in branches.items()
-                }
+            for first in self.entries[::step]:
+                end = min(first + step, stop)
+                yield {key: branch.array(entry_start=first, entry_stop=end) for key, branch in branches.items()}
             return
         # It shares requests between branches, and keeps a basket that spans two steps.
-        for arrays in self._tree.iterate(filter_branch=lambda branch: id(branch) in branches, step_size=step, how=dict):
+        steps = {"entry_start": start, "entry_stop": stop, "step_size": step}
+        for arrays in self._tree.iterate(filter_branch=lambda branch: id(branch) in branches, how=dict, **steps):
             yield {key: arrays[branch.name] for key, branch in branches.items()}
 
 
@@ -107,6 +114,7 @@ class NTuple(_RootTable):
     def __init__(self, url: str, ntuple: Any) -> None:
         self.url = url
         self.rows = int(ntuple.num_entries)
+        self.entries = range(self.rows)
         self._ntuple = ntuple
         fields = dict(ntuple.iteritems())
         self.names = [name for name, field in fields.items() if not field.keys()]
@@ -114,10 +122,16 @@ class NTuple(_RootTable):
     def no_values(self, name: str) -> ak.Array:
         return self._ntuple[name].array(entry_stop=0)
 
+    def starts(self, wanted: Iterable[str]) -> Iterable[int]:
+        return [cluster.num_first_entry for cluster in self._ntuple.cluster_summaries]
+
     def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:
         # uproot decodes whole clusters, whatever range it is asked for.
         for cluster in self._ntuple.cluster_summaries:
-            first, rows = cluster.num_first_entry, cluster.num_entries
+            first = max(cluster.num_first_entry, self.entries.start)
+            rows = min(cluster.num_first_entry + cluster.num_entries, self.entries.stop) - first
+            if rows <= 0:
+                continue
             with blamed_on(self.url, f"entries {first} to {first + rows - 1} cannot be read"):
                 arrays = {name: self._ntuple[name].array(entry_start=first, entry_stop=first + rows) for name in wanted}
                 table = _table(arrays, rows)

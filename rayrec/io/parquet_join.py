@@ -1,0 +1,94 @@
+"""Joins Parquet files without decoding their rows, which Arrow cannot do: their bytes are copied under one footer.
+
+A footer is Thrift, and is read here as a dict of (type, value) by field number. The numbers are parquet.thrift's.
+"""
+
+import os
+import struct
+from collections.abc import Iterable
+from typing import IO, Any
+
+from thrift.protocol.TCompactProtocol import TCompactProtocol
+from thrift.Thrift import TType
+from thrift.transport.TTransport import TMemoryBuffer
+
+_MAGIC = b"PAR1"
+_ROWS, _ROW_GROUPS = 3, 4
+_COLUMNS, _GROUP_OFFSET, _ORDINAL = 1, 5, 7
+_CHUNK_OFFSET, _CHUNK_FACTS, _PAGE_OFFSETS = 2, 3, (9, 10, 11)
+_SCALARS = {TType.BOOL: "Bool", TType.BYTE: "Byte", TType.I16: "I16", TType.I32: "I32", TType.I64: "I64"}
+_SCALARS |= {TType.DOUBLE: "Double", TType.STRING: "Binary"}
+_COPY_BYTES = 16 << 20
+
+Struct = dict[int, tuple[int, Any]]
+
+
+def append_row_groups(path: str, parts: Iterable[IO[bytes]]) -> None:
+    """Gives a file without rows those of the parts. All are `ParquetOutput`s of one schema, so none has a page index."""
+    with open(path, "r+b") as file:
+        _, footer = _read_footer(file)
+        file.seek(len(_MAGIC))
+        rows, groups = 0, []
+        for part in parts:
+            end, own = _read_footer(part)
+            rows += own[_ROWS][1]
+            groups += [_moved(group, file.tell() - len(_MAGIC)) for group in own[_ROW_GROUPS][1][1]]
+            for start in range(part.seek(len(_MAGIC)), end, _COPY_BYTES):
+                file.write(part.read(min(_COPY_BYTES, end - start)))
+        buffer = TMemoryBuffer()
+        footer |= {_ROWS: (TType.I64, rows), _ROW_GROUPS: (TType.LIST, (TType.STRUCT, groups))}
+        _write(TCompactProtocol(buffer), TType.STRUCT, footer)
+        file.write(buffer.getvalue() + struct.pack("<I", len(buffer.getvalue())) + _MAGIC)
+
+
+def _moved(group: Struct, shift: int) -> Struct:
+    offsets = [(group, _GROUP_OFFSET)]
+    for chunk in group[_COLUMNS][1][1]:
+        offsets += [(chunk, _CHUNK_OFFSET), *((chunk[_CHUNK_FACTS][1], field) for field in _PAGE_OFFSETS)]
+    for holder, field in offsets:
+        if field in holder and holder[field][1]:  # 0 stands for none.
+            holder[field] = TType.I64, holder[field][1] + shift
+    group.pop(_ORDINAL, None)
+    return group
+
+
+def _read_footer(file: IO[bytes]) -> tuple[int, Struct]:
+    """Also gives where it starts."""
+    end = file.seek(-8, os.SEEK_END)
+    [length] = struct.unpack("<I", file.read(4))
+    return file.seek(end - length), _read(TCompactProtocol(TMemoryBuffer(file.read(length))), TType.STRUCT)
+
+
+def _read(protocol: Any, kind: int) -> Any:
+    if kind == TType.LIST:
+        item_kind, count = protocol.readListBegin()
+        items = [_read(protocol, item_kind) for _ in range(count)]
+        protocol.readListEnd()
+        return item_kind, items
+    if kind != TType.STRUCT:
+        return getattr(protocol, f"read{_SCALARS[kind]}")()
+    fields = {}
+    protocol.readStructBegin()
+    while (field := protocol.readFieldBegin())[1] != TType.STOP:
+        fields[field[2]] = field[1], _read(protocol, field[1])
+        protocol.readFieldEnd()
+    protocol.readStructEnd()
+    return fields
+
+
+def _write(protocol: Any, kind: int, value: Any) -> None:
+    if kind == TType.LIST:
+        protocol.writeListBegin(value[0], len(value[1]))
+        for item in value[1]:
+            _write(protocol, value[0], item)
+        protocol.writeListEnd()
+    elif kind == TType.STRUCT:
+        protocol.writeStructBegin("")
+        for number, field in value.items():
+            protocol.writeFieldBegin("", field[0], number)
+            _write(protocol, *field)
+            protocol.writeFieldEnd()
+        protocol.writeFieldStop()
+        protocol.writeStructEnd()
+    else:
+        getattr(protocol, f"write{_SCALARS[kind]}")(value)
