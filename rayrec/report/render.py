@@ -8,15 +8,15 @@ import numbers
 import re
 import warnings
 from collections.abc import Sequence
-from html import escape
-from importlib.resources import files as package_files
 from typing import Any
 
+import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogFormatter, LogFormatterMathtext
 
+from rayrec.core.arrays import Json
 from rayrec.core.page import Paragraph, Plot, Section, Table
 from rayrec.core.redact import redact
 
@@ -44,49 +44,37 @@ _BANNERS = {
 
 def render(title: str, data: str | None, sections: Sequence[Section]) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
-    body = []
-    for number, section in enumerate(sections):
-        body.append(f'<section id="s{number}"><h2>{_text(section.title)}</h2>')
-        for block in section.blocks:
-            if isinstance(block, Paragraph):
-                body.append(f'<p class="{"warning" if block.warning else ""}">{_text(block.text)}</p>')
-            elif isinstance(block, Table):
-                name = _unused(block.name, "csv", files)
-                files[name] = _csv(block)
-                body.append(f"<figure>{_caption(block.caption, name)}{_html_table(block)}</figure>")
-            else:
-                name = _unused(block.name, "pdf", files)
-                files[name], png = _draw(block, simulated=data == "simulated")
-                source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-                image = f'<img alt="{_text(block.name)}" width="{block.inches[0] * 110:.0f}" src="{source}">'
-                body.append(f"<figure>{image}{_caption(block.caption, name)}</figure>")
-        body.append("</section>")
-    contents = "".join(f'<a href="#s{n}">{_text(section.title)}</a>' for n, section in enumerate(sections))
-    page = [
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">""",  # noqa: E501
-        f"<title>{_text(title)}</title><style>{package_files(__package__).joinpath('page.css').read_text()}</style>",
-        f'</head><body><h1>{_text(title)}</h1><p class="banner {data or ""}">{_text(_BANNERS[data])}</p>',
-        f"<nav>{contents}</nav>",
-        *body,
-        "</body></html>",
-    ]
-    return files | {"index.html": "\n".join(page).encode(errors="replace")}
+
+    def shown(block: Paragraph | Table | Plot) -> Json:
+        """What the template needs of a block. A table or a plot also gets a file of its own."""
+        if isinstance(block, Paragraph):
+            return {"kind": "paragraph", "text": block.text, "warning": block.warning}
+        if isinstance(block, Table):
+            file = _unused(block.name, "csv", files)
+            files[file] = _csv(block)
+            return {"kind": "table", "caption": block.caption, "file": file} | _cells(block)
+        file = _unused(block.name, "pdf", files)
+        files[file], png = _draw(block, simulated=data == "simulated")
+        image = {"name": block.name, "width": round(block.inches[0] * 110), "png": base64.b64encode(png).decode()}
+        return {"kind": "plot", "caption": block.caption, "file": file} | image
+
+    contents = [(section.title, [shown(block) for block in section.blocks]) for section in sections]
+    loader = jinja2.PackageLoader("rayrec", "report")
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    templates.filters.update(redact=redact, code_spans=_code_spans)
+    page = templates.get_template("page.html").render(title=title, data=data, banner=_BANNERS[data], sections=contents)
+    return files | {"index.html": page.encode(errors="replace")}
 
 
-def _text(text: str) -> str:
-    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(redact(text)))
+def _code_spans(text: str) -> list[tuple[str, str]]:
+    """Pairs of plain text and the `code` that follows it, without credentials."""
+    return re.findall(r"(.*?)(?:`([^`]+)`|\Z)", redact(text), re.DOTALL)
 
 
 def _unused(name: str, ending: str, taken: dict[str, bytes]) -> str:
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:80]
     candidates = (f"{stem}{f'_{n}' if n > 1 else ''}.{ending}" for n in range(1, len(taken) + 2))
     return next(candidate for candidate in candidates if candidate not in taken)
-
-
-def _caption(caption: str, file: str) -> str:
-    return f'<figcaption>{_text(caption)} <a href="{file}">{file.rpartition(".")[2].upper()}</a></figcaption>'
 
 
 def _headings(table: Table) -> list[str]:
@@ -116,24 +104,25 @@ def _number_format(values: list[Any]) -> str:
     return f".{next((n for n in range(most) if all(round(size, n) == size for size in sizes)), most)}f"
 
 
-def _html_table(table: Table) -> str:
+def _cells(table: Table) -> Json:
+    """The headings and the cells to show, each with whether it is text."""
+
     def cell(heading: str, value: Any) -> str:
         if isinstance(value, str):
-            return f'<td class="text">{escape(redact(value))}</td>'
+            return redact(value)
         if value is None or math.isnan(value):
-            return "<td>&ndash;</td>"
+            return "\N{EN DASH}"
         if isinstance(value, numbers.Integral):
-            return f"<td>{value}</td>" if heading.lower() in ("run", "event") else f"<td>{value:,}</td>"
-        return f"<td>{value:,.0f}</td>" if abs(value) >= 1e4 else f"<td>{value:{formats[heading]}}</td>"
+            return str(value) if heading.lower() in ("run", "event") else f"{value:,}"
+        return f"{value:,.0f}" if abs(value) >= 1e4 else format(value, formats[heading])
 
     headings, shown = _headings(table), table.rows[:MOST_ROWS_SHOWN]
     formats = {heading: _number_format([row.get(heading) for row in shown]) for heading in headings}
-    texts = {heading for row in shown for heading, value in row.items() if isinstance(value, str)}
-    head = "".join(f'<th class="{"text" if name in texts else ""}">{escape(name)}</th>' for name in headings)
-    rows = "".join(f"<tr>{''.join(cell(name, row.get(name)) for name in headings)}</tr>" for row in shown)
-    rest = len(table.rows) - len(shown)
-    more = f"<p>{rest:,} more rows are in the CSV file.</p>" if rest else ""
-    return f'<div class="table"><table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>{more}'
+    return {
+        "headings": [(name, any(isinstance(row.get(name), str) for row in shown)) for name in headings],
+        "rows": [[(cell(name, row.get(name)), isinstance(row.get(name), str)) for name in headings] for row in shown],
+        "more_rows": len(table.rows) - len(shown),
+    }
 
 
 def _draw(plot: Plot, simulated: bool) -> tuple[bytes, bytes]:

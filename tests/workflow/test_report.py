@@ -32,5 +32,12 @@ def test_the_page_needs_no_other_file_and_says_when_its_data_is_simulated():
     assert "Simulated data" in page
 
 
+def test_code_is_marked_up_but_stays_text_and_credentials_are_hidden():
+    blocks = [Paragraph("`<b>` or ` at s3://me:secret@host/a"), Table("t", "", [{"file": "s3://me:secret@host/a"}])]
+    page = render("Report", None, [Section("Notes", blocks)])["index.html"].decode()
+    assert "<code>&lt;b&gt;</code> or ` at s3://***@host/a" in page
+    assert "secret" not in page
+
+
 def test_a_name_cannot_drive_the_terminal():
     assert "\x1b" not in printable("run\x1b[2J.csv")
