@@ -104,11 +104,8 @@ def submit(
 
     pause = None if watch is None else _seconds(watch)
     if dry_run:
-        say(
-            "\n".join(
-                [*status_lines(rayrec.status(job, runs=runs, retrain=retrain)), "A dry run: nothing was written."]
-            )
-        )
+        lines = status_lines(rayrec.status(job, runs=runs, retrain=retrain))
+        say("\n".join([*lines, "A dry run: nothing was written."]))
         return
     if pause is None:
         raise typer.Exit(once(retrain))

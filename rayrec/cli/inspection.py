@@ -10,6 +10,7 @@ import yaml
 
 from rayrec.core.errors import JobError
 from rayrec.core.inputs import InputKind
+from rayrec.core.settings import resolve_path
 from rayrec.detectors import detector_names, get_detector
 from rayrec.io.formats.columns import folded
 from rayrec.io.formats.contents import Contents, Listing, list_contents
@@ -40,22 +41,22 @@ class _Suggestion:
 
 def describe(url: str) -> str:
     """Plain text about a data file, an output or a model."""
-    typed = url.removeprefix("file://")
-    url = os.path.abspath(os.path.expanduser(typed)) if is_local(typed) else typed.rstrip("/")
+    typed, url = url.removeprefix("file://"), resolve_path(url, os.getcwd())
     provenance = describe_provenance(url)
-    if provenance is not None:
-        return "\n".join(map(_printable, provenance.splitlines()))
+    return "\n".join(map(_printable, provenance.splitlines() if provenance else _describe_file(url, typed)))
+
+
+def _describe_file(url: str, typed: str) -> list[str]:
     if stat(url) is None:
-        if files := sorted(list_files(url, depth=3)):
-            raise JobError(f"{typed} is a folder, and no model or output; name one of its files, such as {files[0]}")
+        if files := list_files(url, depth=3):
+            raise JobError(f"{typed} is a folder, and no model or output; name one of its files, such as {min(files)}")
         raise JobError(f"{typed}: there is no such file")
     contents = list_contents(url)
     lines = [f"{typed}: {contents.summary}"]
     for listing in contents.listings:
         if listing.rows != 0 or contents.format != "hipo":
             lines += ["", *_listed(listing)]
-    lines += ["", *_advice(typed, contents)]
-    return "\n".join(map(_printable, lines))
+    return [*lines, "", *_advice(typed, contents)]
 
 
 def _printable(line: str) -> str:
@@ -151,9 +152,10 @@ def _for_tables(contents: Contents) -> _Suggestion:
 
 def _mapping(kind: InputKind, listing: Listing) -> dict[str, str] | None:
     """The `columns` that make a table fit a kind of input, or None if none do."""
-    plain = {folded(column.name) for column in listing.columns if column.numeric and not column.dimensions}
+    plain = set(map(folded, listing.scalars))
     arrays = {folded(column.name): column.name for column in listing.columns if column.dimensions == 1}
-    columns = {name: stored for name, stored in _ids(listing).items() if name not in plain}
+    ids = _ids(listing)
+    columns = {name: stored for name, stored in ids.items() if name not in plain}
     for name in kind.required:
         if folded(name) in plain:
             continue
@@ -163,18 +165,15 @@ def _mapping(kind: InputKind, listing: Listing) -> dict[str, str] | None:
             return None
         columns[name] = f"{array}[{int(numbered[2]) - 1}]"
     if not kind.required:
-        readings = [
-            column for column in listing.columns if column.numeric and column.name not in _ids(listing).values()
-        ]
+        readings = [column for column in listing.columns if column.numeric and column.name not in ids.values()]
         return columns if len(readings) > 1 or any(column.dimensions for column in readings) else None
     return columns
 
 
 def _ids(listing: Listing) -> dict[str, str]:
     """The columns that seem to hold the event and run numbers, where only one does."""
-    found = {}
+    found, scalars = {}, listing.scalars
     for name, pattern in _ID_NAMES.items():
-        scalars = [column.name for column in listing.columns if column.numeric and not column.dimensions]
         matches = [stored for stored in scalars if folded(stored) == name]
         matches = matches or [stored for stored in scalars if pattern.fullmatch(folded(stored.rpartition(".")[2]))]
         if len(matches) == 1:

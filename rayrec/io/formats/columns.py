@@ -94,8 +94,6 @@ def _typed(url: str, values: pa.ChunkedArray, column: Column, place: Callable[[i
         label += f"[{index}]"
     if is_array(values.type):
         raise LayoutError(url, f"column '{label}' is an array; name one element in `columns`, as in '{label}[0]'")
-    if pa.types.is_temporal(values.type) or pa.types.is_nested(values.type):
-        raise LayoutError(url, f"column '{label}' holds {values.type}, where {column.type} is needed")
     try:
         return _cast(values, column.type)
     except pa.ArrowNotImplementedError:
@@ -113,6 +111,8 @@ def _element(values: pa.ChunkedArray, index: int) -> pa.ChunkedArray:
 
 
 def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if pa.types.is_temporal(values.type) or pa.types.is_nested(values.type):
+        raise pa.ArrowNotImplementedError  # Arrow would take a date for a number.
     whole = pa.types.is_integer(kind)
     if whole and values.null_count:
         raise pa.ArrowInvalid("null")

@@ -4,13 +4,12 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from rayrec.core.errors import InputError, LayoutError
+from rayrec.core.errors import LayoutError
 from rayrec.io.formats.columns import Request, is_array
 from rayrec.io.formats.datafile import blamed_on, open_binary
 from rayrec.io.formats.parquet import open_parquet
 from rayrec.io.formats.text import open_text
-from rayrec.io.formats.text_header import is_numeric
-from rayrec.io.formats.text_numbers import MISSING
+from rayrec.io.formats.text_numbers import MISSING, is_numeric
 from rayrec.io.readers import format_of
 
 _SIGNATURES = {b"PAR1": "parquet", b"root\0": "root", b"HIPO": "hipo"}
@@ -32,6 +31,10 @@ class Listing:
     title: str
     rows: int
     columns: list[Described]
+
+    @property
+    def scalars(self) -> list[str]:
+        return [column.name for column in self.columns if column.numeric and not column.dimensions]
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,6 @@ def _text(url: str) -> tuple[str, list[Listing]]:
             numeric = all(map(is_numeric, cells))
             example = f", such as {cells[0][:40]}" if cells else ""
             columns += [Described(name, ("number" if numeric else "text") + example, numeric)] if name else []
-        if not columns:
-            raise InputError(url, "it has no header line with the names of its columns")
         rows = sum(chunk.table.num_rows for chunk in file.chunks({columns[0].name: pa.string()}))
         summary = f"text separated by {_SEPARATORS[file.header.separator]}, with its header on line {file.header.line}"
         return summary, [Listing("", "Table", rows, columns)]
@@ -109,12 +110,10 @@ def _hipo(url: str) -> tuple[str, list[Listing]]:
         types = chain.typenames()
         banks = {bank: chain.columns(bank) for bank in chain.keys()}  # noqa: SIM118
         selection = [(bank, names[:1]) for bank, names in banks.items() if names]
-        listings = [
-            Listing(
-                bank, f"Bank {bank}", int(ends[-1]), [Described(n, types[f"{bank}/{n}"], True) for n in banks[bank]]
-            )
-            for bank, ends, _ in chain.read_columns(selection, 0, events, 1)
-        ]
+        listings = []
+        for bank, ends, _ in chain.read_columns(selection, 0, events, 1):
+            columns = [Described(name, types[f"{bank}/{name}"], True) for name in banks[bank]]
+            listings.append(Listing(bank, f"Bank {bank}", int(ends[-1]), columns))
         filled = sum(listing.rows > 0 for listing in listings)
         scope = f" in the first {events:,} events" if events < chain.num_entries else ""
         return f"HIPO, with {chain.num_entries:,} events; {filled} of its {len(banks)} banks have rows{scope}", listings

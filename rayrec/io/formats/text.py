@@ -15,16 +15,8 @@ import pyarrow.csv as arrow_csv
 from rayrec.core.errors import InputError
 from rayrec.io.formats.columns import Request
 from rayrec.io.formats.datafile import Chunk, DataFile, blamed_on, open_binary
-from rayrec.io.formats.text_header import (
-    COMMENT,
-    MOST_LINES_ABOVE,
-    SPACES,
-    find_header,
-    is_numeric,
-    split,
-    without_empty_tail,
-)
-from rayrec.io.formats.text_numbers import MISSING, Ambiguous, Notation
+from rayrec.io.formats.text_header import COMMENT, MOST_LINES_ABOVE, SPACES, find_header, split, without_empty_tail
+from rayrec.io.formats.text_numbers import MISSING, Ambiguous, Notation, is_numeric
 from rayrec.io.storage.urls import without_query
 
 MOST_LINE_LENGTH = 1 << 20

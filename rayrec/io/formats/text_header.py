@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from rayrec.core.errors import InputError
 from rayrec.io.formats.columns import folded
-from rayrec.io.formats.text_numbers import MISSING
+from rayrec.io.formats.text_numbers import MISSING, is_numeric
 
 MOST_LINES_ABOVE = 1000
 SPACES = " "
 SEPARATORS = ("\t", ";", ",", "|", SPACES)
 # A spreadsheet's #N/A or #DIV/0! is a value, not a comment.
 COMMENT = re.compile(r"[ \t]*(?:#(?!N/A|[A-Z/0]+[!?])|//|%)")
-_NUMERIC = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,'\s]*(?:[eE][-+]?[0-9]+)?|0[xX][0-9a-fA-F]+")
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,6 @@ def without_empty_tail(cells: list[str]) -> list[str]:
     while end and not cells[end - 1]:
         end -= 1
     return cells[:end]
-
-
-def is_numeric(cell: str) -> bool:
-    return _NUMERIC.fullmatch(cell) is not None
 
 
 def _readings(number: int, line: str) -> Iterator[Header]:

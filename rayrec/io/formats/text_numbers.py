@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "-nan", "NAN", "NULL", "null", "None")
 
+_NUMERIC = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,'\s]*(?:[eE][-+]?[0-9]+)?|0[xX][0-9a-fA-F]+")
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+([.,])?[0-9]*|([.,])[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,'\u2019 \xa0\u202f])[0-9]{3}(?:\1[0-9]{3}){0,6}(?:(?!\1)([.,])[0-9]*)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
@@ -12,6 +13,10 @@ _WHOLE = re.compile(r"[-+]?[0-9]{1,30}")
 _HEX = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 _INFINITE = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE)
 _OTHER = {".": ",", ",": "."}
+
+
+def is_numeric(cell: str) -> bool:
+    return _NUMERIC.fullmatch(cell) is not None
 
 
 class Ambiguous(ValueError):

@@ -60,12 +60,10 @@ class Job:
 
     @classmethod
     def from_json(cls, documents: list[Json]) -> "Job":
-        return cls.of(
-            [
-                Document(validate(RawDocument(d["settings"]), d["where"], "/"), d["where"], retrain=d["retrain"])
-                for d in documents
-            ]
-        )
+        def document(where: str, retrain: bool, settings: Json) -> Document[Any]:
+            return Document(validate(RawDocument(settings), where, "/"), where, retrain=retrain)
+
+        return cls.of([document(**each) for each in documents])
 
 
 def settings_type(detector: AnyDetector, task: str) -> type[TaskSettings]:

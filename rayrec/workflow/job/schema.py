@@ -1,7 +1,5 @@
 """A JSON Schema of a job's documents, from the settings, so that editors complete and check them."""
 
-from typing import Any
-
 from pydantic.json_schema import models_json_schema
 
 from rayrec.core.arrays import Json
@@ -12,16 +10,10 @@ from rayrec.workflow.job.load import TASKS, settings_type
 def job_schema() -> Json:
     models = {(name, task): settings_type(get_detector(name), task) for name in detector_names() for task in TASKS}
     references, schema = models_json_schema([(model, "validation") for model in models.values()])
-    cases: list[Any] = [
-        {
-            "if": {
-                "properties": {"detector": {"const": name}, "task": {"const": task}},
-                "required": ["detector", "task"],
-            },
-            "then": references[model, "validation"],
-        }
-        for (name, task), model in models.items()
-    ]
+    cases = []
+    for (name, task), model in models.items():
+        keys = {"detector": {"const": name}, "task": {"const": task}}
+        cases.append({"if": {"properties": keys, "required": list(keys)}, "then": references[model, "validation"]})
     definitions = schema["$defs"]
     definitions["Input"] = {"anyOf": [{"type": "string"}, definitions["Input"]]}
     return {
