@@ -19,7 +19,7 @@ from rayrec.core.errors import DataError, RayrecError
 from rayrec.core.method import Fitted
 from rayrec.engine.pipeline import configure, dataset_of
 from rayrec.engine.rendezvous import FileRendezvous
-from rayrec.io.storage.periodic import repeating
+from rayrec.io.storage.lease import repeating
 from rayrec.io.storage.publish import read_json, write_json
 from rayrec.io.storage.temporary import temporary_folder
 from rayrec.io.storage.urls import filesystem, is_local, remove

@@ -18,7 +18,7 @@ from rayrec.core.arrays import Json
 from rayrec.core.digest import digest
 from rayrec.core.errors import JobError
 from rayrec.core.method import Fitted, Model
-from rayrec.io.storage.publish import read_json, write_bytes, write_json
+from rayrec.io.storage.publish import check_format, read_json, write_bytes, write_json
 from rayrec.io.storage.urls import read_bytes, remove, stat
 
 FORMAT = "rayrec-model"
@@ -55,16 +55,17 @@ def save_model(folder: str, model: Model) -> None:
     manifest["weights_sha256"] = hashlib.sha256(weights).hexdigest()
     manifest["fits"] = {name: fitted.training for name, fitted in model.fits.items()}
     earlier = read_manifest(folder)
-    version = f"{folder}/versions/{model.id}"
+    version = _version_folder(folder, model.id)
     for place in [folder] if read_manifest(version) else [version, folder]:
         write_bytes(_weights_url(place, model.id), weights)
         write_json(f"{place}/model.json", manifest)
-    if (
-        earlier
-        and earlier["id"] != model.id
-        and stat(_weights_url(f"{folder}/versions/{earlier['id']}", earlier["id"]))
-    ):
-        remove(_weights_url(folder, earlier["id"]))
+    replaced = earlier["id"] if earlier else model.id
+    if replaced != model.id and stat(_weights_url(_version_folder(folder, replaced), replaced)):
+        remove(_weights_url(folder, replaced))
+
+
+def _version_folder(folder: str, model_id: str) -> str:
+    return f"{folder}/versions/{model_id}"
 
 
 def _weights_url(folder: str, model_id: str) -> str:
@@ -86,20 +87,23 @@ def read_manifest(folder: str) -> Json | None:
     manifest = read_json(url)
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise JobError(f"{url}: not a rayrec model")
-    if manifest.get("format_version") != FORMAT_VERSION:
-        raise JobError(f"{url}: model format {manifest.get('format_version')} needs a newer rayrec")
+    check_format(manifest, FORMAT_VERSION, f"{url}: model format")
     missing = {*_FIELDS, "fits", "weights_sha256"} - set(manifest)
     if missing or not re.fullmatch("[0-9a-f]+", str(manifest["id"])):
         raise JobError(f"{url}: damaged: no valid '{min(missing, default='id')}'")
     return manifest
 
 
+def require_manifest(folder: str) -> Json:
+    if manifest := read_manifest(folder):
+        return manifest
+    raise JobError(f"{folder}: no model here (model.json is missing); train one first")
+
+
 def read_model(folder: str, manifest: Json | None = None) -> Model:
     """The folder's model or, given a manifest that was read earlier, that model even if it has been replaced."""
-    manifest = manifest or read_manifest(folder)
-    if manifest is None:
-        raise JobError(f"{folder}: no model here (model.json is missing); train one first")
-    urls = [_weights_url(place, manifest["id"]) for place in (folder, f"{folder}/versions/{manifest['id']}")]
+    manifest = manifest or require_manifest(folder)
+    urls = [_weights_url(place, manifest["id"]) for place in (folder, _version_folder(folder, manifest["id"]))]
     url = next((url for url in urls if _exists(url, MOST_WEIGHTS_BYTES)), None)
     if url is None:
         raise JobError(f"{urls[0]}: the model's weights are missing")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
@@ -14,31 +13,12 @@ from rayrec.io.storage.urls import READ_ONLY, is_storage_fault
 from rayrec.report.folder import report_files
 from rayrec.workflow.inputs import check_column_names
 from rayrec.workflow.job.load import Document, Job
-from rayrec.workflow.job.paths import is_within, paths_in, real_path
+from rayrec.workflow.job.paths import is_within, real_path, sources, target
 from rayrec.workflow.reconstruct.models import choose_models
 from rayrec.workflow.reconstruct.plan import ReconstructPlan, plan_reconstruction
 from rayrec.workflow.simulate.plan import plan_simulation
-from rayrec.workflow.status import Plan, Status, Upstream
+from rayrec.workflow.status import Plan, Upstream, status_of
 from rayrec.workflow.train.plan import TrainPlan, plan_training
-
-
-@dataclass(frozen=True)
-class Waiting:
-    """The plan of a document whose input an earlier one has yet to write."""
-
-    status: Status
-    needs_ray: bool = True
-
-
-def target(document: Document[Any]) -> str:
-    """The main folder that a document writes."""
-    return str(document.settings.model if isinstance(document.settings, TrainSettings) else document.settings.output)
-
-
-def sources(document: Document[Any]) -> list[str]:
-    """The paths that a document reads."""
-    written = {"output", "report", "model"} if document.settings.task == "train" else {"output", "report"}
-    return list(paths_in({key: value for key, value in document.settings if key not in written}))
 
 
 def _folders(document: Document[Any]) -> list[str]:
@@ -73,8 +53,7 @@ def plan_document(document: Document[Any], upstream: Upstream, runs: RunRanges |
         if any(is_within(path, folder) for path in sources(document) for folder in upstream.folders):
             if isinstance(settings, ReconstructSettings):
                 choose_models(document, upstream)
-            why = "its input is about to be simulated"
-            return Waiting(Status(settings.task, settings.detector, target(document), "new", why))
+            return Plan(status_of(document, "new", "its input is about to be simulated"))
         if isinstance(settings, TrainSettings):
             return plan_training(document)
         return plan_reconstruction(document, upstream, runs)

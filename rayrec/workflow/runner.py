@@ -10,8 +10,8 @@ from rayrec.io.storage.urls import is_storage_fault
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Result
 from rayrec.workflow.job.load import Document, Job
-from rayrec.workflow.job.paths import is_within
-from rayrec.workflow.planning import plan_document, sources, target
+from rayrec.workflow.job.paths import is_within, sources, target
+from rayrec.workflow.planning import plan_document
 from rayrec.workflow.reconstruct.task import reconstruct
 from rayrec.workflow.simulate.task import simulate
 from rayrec.workflow.status import Plan, Upstream

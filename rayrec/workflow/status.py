@@ -1,9 +1,11 @@
 """What the plans of all tasks share."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal
 
 from rayrec.core.arrays import Json
+from rayrec.workflow.job.load import Document
+from rayrec.workflow.job.paths import target
 
 State = Literal["done", "new", "outdated", "failed", "stale"]
 """`stale` is outdated work that no submission will redo, since its input is archived."""
@@ -42,9 +44,18 @@ class Upstream:
     """By folder, the `detector`, `layout` and `methods` that each model will have."""
 
 
-class Plan(Protocol):
-    @property
-    def status(self) -> Status: ...
+@dataclass(frozen=True)
+class Plan:
+    """Each task adds what it needs. A bare plan is that of a document whose input an earlier one has yet to write."""
 
-    @property
-    def needs_ray(self) -> bool: ...
+    status: Status
+    needs_ray: bool = field(default=True, kw_only=True)
+
+
+def status_of(document: Document[Any], state: State, *reasons: str) -> Status:
+    return Status(document.settings.task, document.settings.detector, target(document), state, joined(*reasons))
+
+
+def joined(*reasons: str) -> str:
+    """Each reason once, and no empty one."""
+    return "; ".join(filter(None, dict.fromkeys(reasons)))

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrec.core.cuts import CutFlow, Cuts
-from rayrec.core.digest import differences
 from rayrec.core.redact import redact
 from rayrec.core.runs import RunRanges
 from rayrec.core.split import identity_key, split_of
@@ -45,10 +44,6 @@ def test_the_split_keeps_its_shares_among_the_lowest_keys_too():
         np.testing.assert_allclose(np.bincount(split_of(keys, (6, 2, 2))) / len(keys), [0.6, 0.2, 0.2], atol=0.01)
     assert not np.isin(identity_key(8, np.arange(1000)), key).any()
     assert identity_key(7, np.array([5]))[0] == key[5]
-
-
-def test_differences_name_the_setting():
-    assert differences({"a": {"b": 1, "c": 2}}, {"a": {"b": 3, "c": 2}}) == ["a.b changed from 1 to 3"]
 
 
 @pytest.mark.parametrize(

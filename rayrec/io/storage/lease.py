@@ -1,6 +1,7 @@
 """Lets one process at a time work in a folder. It needs no clock in common, and outlives no holder."""
 
 import random
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -8,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from rayrec.core.errors import StorageError
-from rayrec.io.storage.periodic import repeating
 from rayrec.io.storage.publish import has_ended, process_name, write_bytes
 from rayrec.io.storage.urls import list_files, remove, stat
 
@@ -89,3 +89,22 @@ def lease(folder: str, waiting: Callable[[], None] = lambda: None) -> Iterator[L
     finally:
         with suppress(StorageError):
             remove(own)
+
+
+@contextmanager
+def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Repeats a small storage action beside the real work. A storage fault costs one turn, and not the work."""
+    finished = threading.Event()
+
+    def repeat() -> None:
+        while not finished.wait(seconds):
+            with suppress(StorageError):
+                action()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()

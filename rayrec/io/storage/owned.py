@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rayrec.core.arrays import Json
 from rayrec.core.errors import JobError
-from rayrec.io.storage.publish import read_json, write_json
+from rayrec.io.storage.publish import check_format, read_json, write_json
 from rayrec.io.storage.urls import list_files, remove
 
 FORMAT_VERSION = 1
@@ -23,8 +23,7 @@ class OwnedFiles:
     def record(self) -> Json:
         """The `files` that are rayrec's and, once they are complete, the `recipe` that made them."""
         record: Json = read_json(self._url) or {"format_version": FORMAT_VERSION, "files": [], "recipe": None}
-        if record["format_version"] != FORMAT_VERSION:
-            raise JobError(f"{self._url}: format {record['format_version']} needs a newer rayrec")
+        check_format(record, FORMAT_VERSION, f"{self._url}: format")
         return record
 
     def _present(self, names: Collection[str]) -> set[str]:

@@ -7,8 +7,10 @@ import tempfile
 import time
 import uuid
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from rayrec.core.arrays import Json
 from rayrec.core.digest import digest
 from rayrec.core.errors import JobError, StorageError
 from rayrec.io.storage.temporary import raise_if_full
@@ -42,17 +44,17 @@ class Draft:
         self.url = url
         self._name = f"{_DRAFT}{process_name()}.{uuid.uuid4().hex}"
         folder = (drafts_folder or os.path.dirname(url)) if is_local(url) else tempfile.gettempdir()
-        _make_folder(folder)
+        os.makedirs(folder, exist_ok=True)
         self.path = os.path.join(folder, self._name)
 
     def publish(self) -> None:
         if is_local(self.url):
             with open(self.path, "rb") as file:
                 os.fsync(file.fileno())  # Or a power cut could leave the new name on a partial file.
-            _make_folder(os.path.dirname(self.url))
+            os.makedirs(os.path.dirname(self.url), exist_ok=True)
             os.replace(self.path, self.url)
-            return
-        ask(self.url, self._upload)
+        else:
+            ask(self.url, self._upload)
 
     def _upload(self, fs: Any, target: str) -> None:
         if self.url.startswith(OBJECT_STORES):
@@ -67,36 +69,22 @@ class Draft:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        with suppress(FileNotFoundError):
-            os.remove(self.path)
+        Path(self.path).unlink(missing_ok=True)
         raise_if_full(error, os.path.dirname(self.url) if is_local(self.url) else None)
-
-
-def _make_folder(folder: str) -> None:
-    if not os.path.isdir(folder):  # Asking is quicker than trying.
-        os.makedirs(folder, exist_ok=True)
 
 
 def sweep_drafts(folder: str) -> None:
     """Deletes the drafts that killed processes left for a folder."""
-    folder = folder if is_local(folder) else tempfile.gettempdir()
-    if not os.path.isdir(folder):
-        return
-    for child in os.scandir(folder):
-        if child.name.startswith(_DRAFT):
-            with suppress(FileNotFoundError, PermissionError):
-                if (
-                    has_ended(child.name.split(".")[2])
-                    or time.time() - child.stat().st_mtime > _ABANDONED_AFTER_SECONDS
-                ):
-                    os.remove(child.path)
+    for draft in Path(folder if is_local(folder) else tempfile.gettempdir()).glob(f"{_DRAFT}*"):
+        with suppress(FileNotFoundError, PermissionError):
+            if has_ended(draft.name.split(".")[2]) or time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                draft.unlink()
 
 
 def write_bytes(url: str, content: bytes) -> None:
     def write() -> None:
         with Draft(url) as draft:
-            with open(draft.path, "wb") as file:
-                file.write(content)
+            Path(draft.path).write_bytes(content)
             draft.publish()
 
     with_retries(write, url)
@@ -116,13 +104,17 @@ def read_json(url: str) -> Any:
         raise JobError(f"{url}: not valid JSON: {error}") from error
 
 
+def check_format(record: Json, newest: int, subject: str) -> None:
+    """Every stored format counts its versions from 1, and all earlier ones go on opening."""
+    if (version := record.get("format_version")) not in range(1, newest + 1):
+        raise JobError(f"{subject} {version} needs a newer rayrec")
+
+
 def check_writable(folder: str) -> None:
     """Raises JobError unless files can be written under a folder. It leaves nothing behind."""
     try:
         if is_local(folder):
-            existing = folder
-            while not os.path.lexists(existing):
-                existing = os.path.dirname(existing)
+            existing = next(filter(os.path.lexists, [Path(folder), *Path(folder).parents]))
             if not os.path.isdir(existing):
                 raise JobError(f"cannot write to {folder}: {existing} is not a folder")
             tempfile.TemporaryFile(dir=existing).close()

@@ -22,7 +22,7 @@ from rayrec.core.digest import digest
 from rayrec.core.errors import JobError
 from rayrec.core.redact import is_stored_form, redact
 from rayrec.io.fingerprint import Fingerprint
-from rayrec.io.storage.publish import Draft, read_json, write_json
+from rayrec.io.storage.publish import Draft, check_format, read_json, write_json
 from rayrec.io.storage.urls import Entry, ask, is_local, list_files
 
 FORMAT_VERSION = 2
@@ -173,8 +173,8 @@ class Ledger:
 
     def owner(self) -> Json | None:
         owner: Json | None = read_json(f"{self.folder}/job.json")
-        if owner and owner["format_version"] not in (1, FORMAT_VERSION):
-            raise JobError(f"{self.output}: output format {owner['format_version']} needs a newer rayrec")
+        if owner:
+            check_format(owner, FORMAT_VERSION, f"{self.output}: output format")
         return owner
 
     def check_owner(self, identity: Json) -> Json | None:

@@ -9,7 +9,7 @@ from rayrec.core.runs import RunRanges
 from rayrec.core.settings import ReconstructSettings
 from rayrec.workflow.inputs import check_column_names
 from rayrec.workflow.job.load import Document
-from rayrec.workflow.model_folder import read_manifest
+from rayrec.workflow.model_folder import require_manifest
 from rayrec.workflow.status import Upstream
 
 
@@ -42,9 +42,7 @@ def choose_models(
     settings = document.settings
     models = []
     for runs, folder in settings.models().items():
-        manifest = upstream.models.get(folder) or read_manifest(folder)
-        if manifest is None:
-            raise JobError(f"{folder}: no model here (model.json is missing); train one first")
+        manifest = upstream.models.get(folder) or require_manifest(folder)
         if manifest["detector"] != settings.detector:
             raise JobError(f"{folder} holds a model for the detector {manifest['detector']}, not {settings.detector}")
         models.append(ModelChoice(runs, folder, manifest, choose_method(settings.method, manifest["methods"], folder)))

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rayrec.core.arrays import Json
@@ -19,7 +20,7 @@ from rayrec.workflow.job.load import Document
 from rayrec.workflow.reconstruct.ledger import FAILED, Holding, Holdings, Ledger, Mark, outputs_digest
 from rayrec.workflow.reconstruct.models import ModelChoice, choose_models, model_for
 from rayrec.workflow.reconstruct.recipes import SIDE_FILE_CHANGED, Recipes, conditions_digest
-from rayrec.workflow.status import RunStatus, State, Status, Upstream
+from rayrec.workflow.status import Plan, RunStatus, State, Upstream, joined, status_of
 
 _WORST_FIRST: tuple[State, ...] = ("failed", "outdated", "new", "stale", "done")
 
@@ -59,9 +60,8 @@ class FileWork:
 
 
 @dataclass(frozen=True)
-class ReconstructPlan:
+class ReconstructPlan(Plan):
     document: Document[ReconstructSettings]
-    status: Status
     kind_name: str
     kind: InputKind
     models: list[ModelChoice]
@@ -79,10 +79,6 @@ class ReconstructPlan:
     @property
     def to_do(self) -> list[FileWork]:
         return [work for work in self.files if work.state != "done"]
-
-    @property
-    def needs_ray(self) -> bool:
-        return bool(self.to_do)
 
 
 def plan_reconstruction(
@@ -107,26 +103,22 @@ def plan_reconstruction(
             raise
         known = None  # The side files were archived with the inputs.
     conditions, recipes = known or Conditions(), Recipes(document, models, known)
-    inputs = [
-        _foresee(work, document, models, conditions)
-        for work in _compare(matches, recipes, conditions, holdings, ledger)
-    ]
+    compared = _compare(matches, recipes, conditions, holdings, ledger)
+    inputs = [_foresee(work, document, models, conditions) for work in compared]
     files = [work for work in inputs if runs is None or (work.match.run or 0) in runs]
     archived = _archived(holdings, {work.unit for work in inputs}, recipes, conditions)
 
-    found = None
-    if settings.report or any(work.state != "done" for work in files):
-        # A finished file shows that the job is right, so that a fault in a new one is that file's own.
-        found = probe_first(
-            [work.match for work in sorted(inputs, key=lambda work: work.state != "done")], source, kind
-        )
-    status = _summarise(settings, files, {run: why for run, why in archived.items() if runs is None or run in runs})
+    needs_ray = any(work.state != "done" for work in files)
+    # A finished file shows that the job is right, so that a fault in a new one is that file's own.
+    finished_first = [work.match for work in sorted(inputs, key=lambda work: work.state != "done")]
+    found = probe_first(finished_first, source, kind) if settings.report or needs_ray else None
+    by_run = _run_statuses(files, {run: why for run, why in archived.items() if runs is None or run in runs})
+    status = status_of(document, _worst(run.state for run in by_run))
     if status.state in ("done", "stale") and not holdings.is_checked:
-        status = replace(status, state="outdated", why="its newest files have yet to be checked for copies")
-    simulated = bool(found and found.simulated)
+        status = status_of(document, "outdated", "its newest files have yet to be checked for copies")
     return ReconstructPlan(
+        replace(status, runs=by_run),
         document,
-        status,
         name,
         kind,
         models,
@@ -137,7 +129,8 @@ def plan_reconstruction(
         inputs,
         files,
         archived,
-        simulated,
+        simulated=bool(found and found.simulated),
+        needs_ray=needs_ray,
     )
 
 
@@ -178,12 +171,12 @@ def _judge(work: FileWork, wanted: Mark, ledger: Ledger, recipes: Recipes) -> tu
     had = work.held.finished
     if had is None:
         return "new", ""
-    reasons = [
+    why = joined(
         f"the input {work.match.name} changed" if had.input != wanted.input else "",
         SIDE_FILE_CHANGED if had.conditions != wanted.conditions else "",
         recipes.changes(had.recipe, None if wanted.recipe == work.mixed_recipe else work.match.run),
-    ]
-    return "outdated", "; ".join(filter(None, reasons)) or "an output file is missing or was changed"
+    )
+    return "outdated", why or "an output file is missing or was changed"
 
 
 def _foresee(
@@ -212,28 +205,29 @@ def _archived(holdings: Holdings, live: set[str], recipes: Recipes, conditions: 
             # A run's own side file may have been archived with it.
             reasons[run].append(SIDE_FILE_CHANGED if entries and had.conditions not in current else "")
             reasons[run].append(recipes.changes(had.recipe, run))
-    return {run: "; ".join(filter(None, dict.fromkeys(whys))) for run, whys in sorted(reasons.items())}
+    return {run: joined(*whys) for run, whys in sorted(reasons.items())}
 
 
-def _summarise(settings: ReconstructSettings, files: list[FileWork], archived: dict[int, str]) -> Status:
+def _run_statuses(files: list[FileWork], archived: dict[int, str]) -> list[RunStatus]:
     by_run: dict[int | None, list[FileWork]] = {run: [] for run in archived}
     for work in files:
-        for run in [*work.held.outputs] if work.held.outputs else [work.match.run]:
+        for run in work.held.outputs or [work.match.run]:
             by_run.setdefault(run, []).append(work)
-    runs = [_run_status(run, by_run[run], archived) for run in sorted(by_run, key=lambda run: (run is None, run))]
-    state = min((run.state for run in runs), key=_WORST_FIRST.index, default=_WORST_FIRST[-1])
-    return Status("reconstruct", settings.detector, settings.output, state, "", runs)
+    return [_run_status(run, by_run[run], archived) for run in sorted(by_run, key=lambda run: (run is None, run))]
 
 
 def _run_status(run: int | None, works: list[FileWork], archived: dict[int, str]) -> RunStatus:
-    states, whys = [work.state for work in works], [work.why for work in works if work.why]
+    states, whys = [work.state for work in works], [work.why for work in works]
     if run is not None and run in archived:
         states.append("stale" if archived[run] else "done")
-        whys.append(
-            "partly " * bool(works) + "archived" + (f", and since then {archived[run]}" if archived[run] else "")
-        )
-    state = min(states, key=_WORST_FIRST.index)
+        since = f", and since then {archived[run]}" if archived[run] else ""
+        whys.append(f"partly archived{since}" if works else f"archived{since}")
     new = [work.match.name for work in works if work.state == "new"]
     if 0 < len(new) < len(states):
-        state, whys = "outdated" if state == "new" else state, [*whys, f"new file: {', '.join(new)}"]
-    return RunStatus(run, state, "; ".join(dict.fromkeys(whys)), [work.match.name for work in works], run in archived)
+        states.append("outdated")
+        whys.append(f"new file: {', '.join(new)}")
+    return RunStatus(run, _worst(states), joined(*whys), [work.match.name for work in works], run in archived)
+
+
+def _worst(states: Iterable[State]) -> State:
+    return min(states, key=_WORST_FIRST.index, default=_WORST_FIRST[-1])

@@ -5,12 +5,12 @@ from functools import cache
 
 from rayrec.core.arrays import Json
 from rayrec.core.contract import Conditions
-from rayrec.core.digest import differences, digest
+from rayrec.core.digest import digest
 from rayrec.core.runs import RunRanges
 from rayrec.core.settings import ReconstructSettings
 from rayrec.io.storage.publish import read_json
 from rayrec.workflow.job.load import Document
-from rayrec.workflow.job.paths import physics_settings
+from rayrec.workflow.recipe import changes, recipe_of
 from rayrec.workflow.reconstruct.ledger import Ledger
 from rayrec.workflow.reconstruct.models import ModelChoice
 
@@ -28,12 +28,9 @@ class Recipes:
     ) -> None:
         """Without conditions, the side files are gone, and count as unchanged."""
         self._models, ledger = models, Ledger(document.settings.output)
-        self._ignored = {"side files": None} if conditions is None else {}
-        self._common = {
-            "algorithm": document.detector.algorithm,
-            "side files": conditions and digest(conditions.common),
-        }
-        self._common |= physics_settings(document.settings.model_copy(update={"data": None}))
+        self._ignored = ["side files"] if conditions is None else []
+        self._common = recipe_of(document, {"side files": conditions and digest(conditions.common)})
+        self._common.pop("data", None)  # It only labels the report.
         self.used: dict[str, Json] = {}
         self._name, self.changes = cache(self._make), cache(self._changes)
         self._stored = cache(lambda name: self.used.get(name) or read_json(ledger.recipe_url(name)) or {})
@@ -45,9 +42,8 @@ class Recipes:
     def _make(self, indices: tuple[int, ...]) -> str:
         chosen = [self._models[i] for i in indices]
         by_runs = {str(model.runs): {"model": model.manifest.get("id"), "method": model.method} for model in chosen}
-        recipe = self._common | (
-            by_runs[str(chosen[0].runs)] if len(chosen) == 1 else {"model": by_runs, "method": None}
-        )
+        models = by_runs[str(chosen[0].runs)] if len(chosen) == 1 else {"model": by_runs, "method": None}
+        recipe = self._common | models
         self.used[digest(recipe)] = recipe
         return digest(recipe)
 
@@ -60,4 +56,4 @@ class Recipes:
             return "the model is about to be trained"
         if run is not None and isinstance(old.get("model"), dict):
             old = old | next((own for runs, own in old["model"].items() if run in RunRanges.parse(runs)), {})
-        return "; ".join(differences(old | self._ignored, new))
+        return changes(old, new, ignored=self._ignored)

@@ -3,38 +3,31 @@
 from dataclasses import dataclass
 
 from rayrec.core.arrays import Json
-from rayrec.core.digest import differences
 from rayrec.core.settings import SimulateSettings
 from rayrec.io.storage.owned import OwnedFiles
 from rayrec.workflow.job.load import Document
-from rayrec.workflow.job.paths import physics_settings
-from rayrec.workflow.status import Status
+from rayrec.workflow.recipe import changes, recipe_of
+from rayrec.workflow.status import Plan, status_of
 
 
 @dataclass(frozen=True)
-class SimulatePlan:
+class SimulatePlan(Plan):
     document: Document[SimulateSettings]
-    status: Status
     recipe: Json
     groups: list[list[str]]
     owned: OwnedFiles
 
-    @property
-    def needs_ray(self) -> bool:
-        return self.status.state != "done"
-
 
 def plan_simulation(document: Document[SimulateSettings]) -> SimulatePlan:
-    settings, detector = document.settings, document.detector
-    recipe = {"detector": settings.detector, "algorithm": detector.algorithm} | physics_settings(settings)
-    groups = detector.simulated_files(settings)
+    settings = document.settings
+    recipe = {"detector": settings.detector} | recipe_of(document)
+    groups = document.detector.simulated_files(settings)
     owned = OwnedFiles(settings.output, "simulation")
     owned.check_free([name for group in groups for name in group])
-    head = ("simulate", settings.detector, settings.output)
     if owned.is_current(recipe):
-        status = Status(*head, "done")
+        status = status_of(document, "done")
     elif earlier := owned.record()["recipe"]:
-        status = Status(*head, "outdated", "; ".join(differences(earlier, recipe)) or "a file is missing")
+        status = status_of(document, "outdated", changes(earlier, recipe) or "a file is missing")
     else:
-        status = Status(*head, "new")
-    return SimulatePlan(document, status, recipe, groups, owned)
+        status = status_of(document, "new")
+    return SimulatePlan(status, document, recipe, groups, owned, needs_ray=status.state != "done")

@@ -6,31 +6,30 @@ from dataclasses import dataclass, field, replace
 
 from rayrec.core.arrays import Json
 from rayrec.core.contract import Conditions
-from rayrec.core.digest import differences, digest
+from rayrec.core.digest import digest
 from rayrec.core.errors import InputError, JobError, NoInputError
 from rayrec.core.settings import TrainSettings
 from rayrec.io.storage.patterns import Match
 from rayrec.report.folder import report_files
 from rayrec.workflow.inputs import find_files, no_input, probe_first
 from rayrec.workflow.job.load import Document
-from rayrec.workflow.job.paths import physics_settings
 from rayrec.workflow.model_folder import read_manifest
-from rayrec.workflow.status import State, Status
+from rayrec.workflow.recipe import changes, recipe_of
+from rayrec.workflow.status import Plan, joined, status_of
 from rayrec.workflow.train.trained_on import TrainedOn, trained_on
 
-_NOT_FROM_THE_JOB_FILE = dict.fromkeys(("algorithm", "input files", "side files"))
+_OPAQUE = ("input files", "side files", "layout")
+_NOT_FROM_THE_JOB_FILE = ("algorithm", "input files", "side files")
 
 
 @dataclass(frozen=True)
-class TrainPlan:
+class TrainPlan(Plan):
     document: Document[TrainSettings]
-    status: Status
     recipe: Json
     files: dict[str, list[Match]]
     conditions: Conditions
     current: Json | None = None
     """The manifest of the stored model, if that stays. Then at most the report is left to do."""
-    needs_ray: bool = True
     warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     """What the stored model lacks."""
@@ -43,9 +42,7 @@ def plan_training(document: Document[TrainSettings]) -> TrainPlan:
         raise JobError(f"{settings.model} holds a model for the detector {manifest['detector']}; choose another folder")
     files = {name: find_files(source, document) for name, source in settings.inputs.given().items()}
     layout = detector.layout(settings)
-    recipe: Json = {
-        "algorithm": detector.algorithm,
-        **physics_settings(settings),
+    recipe = recipe_of(document) | {
         "layout": json.dumps(layout),  # As text, since the order of its keys matters too.
         "input files": {
             name: digest([(match.name, match.run, match.entry.stamp) for match in matches])
@@ -55,9 +52,9 @@ def plan_training(document: Document[TrainSettings]) -> TrainPlan:
     provenance = manifest["provenance"] if manifest else {}
     earlier = provenance.get("recipe", {})
     used = trained_on(provenance, settings, files) if earlier else TrainedOn()
-    is_edited = _changes(earlier | _NOT_FROM_THE_JOB_FILE, recipe | _NOT_FROM_THE_JOB_FILE)
+    is_edited = changes(earlier, recipe, _OPAQUE, ignored=_NOT_FROM_THE_JOB_FILE)
     if manifest and used.archived and not (is_edited or document.retrain):
-        return _keep(document, manifest, recipe, used)
+        return _keep(document, manifest, used)
 
     kinds = detector.training_inputs(settings)
     for name, source in settings.inputs.given().items():
@@ -66,44 +63,38 @@ def plan_training(document: Document[TrainSettings]) -> TrainPlan:
         probe_first(files[name], source, kinds[name])
     conditions = detector.conditions(settings, layout)
     recipe |= _side_files(conditions)
-    plan = TrainPlan(document, _status(settings, "new"), recipe, files, conditions)
+    plan = TrainPlan(status_of(document, "new"), document, recipe, files, conditions)
     if manifest is None:
         return plan
-    if changes := _changes(earlier, recipe):
+    if changed := changes(earlier, recipe, _OPAQUE):
         warnings = [f"{used}, and the new model is trained without them"] if used.archived else []
-        return replace(plan, status=_status(settings, "outdated", "; ".join([changes, *warnings])), warnings=warnings)
+        return replace(plan, status=status_of(document, "outdated", changed, *warnings), warnings=warnings)
     if passing := set(used.failures) - set(provenance.get("lasting_failures", [])):
-        return replace(plan, status=_status(settings, "outdated", f"trained without: {'; '.join(sorted(passing))}"))
-    if settings.report and not report_files(settings.report).is_current(report_recipe(manifest["id"], recipe)):
-        status = _status(settings, "outdated", "the report is missing or outdated; the model stays")
+        return replace(plan, status=status_of(document, "outdated", f"trained without: {'; '.join(sorted(passing))}"))
+    if _lacks_report(settings, manifest["id"], recipe):
+        status = status_of(document, "outdated", "the report is missing or outdated; the model stays")
         return replace(plan, status=status, current=manifest)
-    return _with_nothing_to_do(replace(plan, status=_status(settings, "done")), manifest, used)
+    return _with_nothing_to_do(replace(plan, status=status_of(document, "done")), manifest, used)
 
 
-def _keep(document: Document[TrainSettings], manifest: Json, recipe: Json, used: TrainedOn) -> TrainPlan:
+def _keep(document: Document[TrainSettings], manifest: Json, used: TrainedOn) -> TrainPlan:
     """Training again would lose what the archived files taught, and outdate every output."""
     settings, earlier = document.settings, manifest["provenance"]["recipe"]
-    now = earlier | {"algorithm": recipe["algorithm"]} | ({"input files": None} if used.has_changed else {})
+    now = earlier | {"algorithm": document.detector.algorithm} | ({"input files": None} if used.has_changed else {})
     with suppress(NoInputError, InputError):  # Side files may be archived too.
         now |= _side_files(document.detector.conditions(settings, manifest["layout"]))
-    missed = [_changes(earlier, now)]
-    if settings.report and not report_files(settings.report).is_current(report_recipe(manifest["id"], earlier)):
-        missed.append("its report is missing or outdated")
-    though = "; ".join(filter(None, missed))
+    report = "its report is missing or outdated" if _lacks_report(settings, manifest["id"], earlier) else ""
+    though = joined(changes(earlier, now, _OPAQUE), report)
     why = f"{used}, so it stays{f', although {though}' if though else ''}; `--retrain` trains on what is there"
-    status = _status(settings, "stale" if though else "done", why)
-    plan = TrainPlan(document, status, earlier, {}, Conditions(), warnings=[why] if though else [])
+    status = status_of(document, "stale" if though else "done", why)
+    plan = TrainPlan(status, document, earlier, {}, Conditions(), warnings=[why] if though else [])
     return _with_nothing_to_do(plan, manifest, used)
 
 
 def _with_nothing_to_do(plan: TrainPlan, manifest: Json, used: TrainedOn) -> TrainPlan:
-    why = "; ".join(filter(None, [f"trained without: {'; '.join(used.failures)}", plan.status.why]))
-    status = replace(plan.status, state="failed", why=why) if used.failures else plan.status
+    failed = status_of(plan.document, "failed", f"trained without: {'; '.join(used.failures)}", plan.status.why)
+    status = failed if used.failures else plan.status
     return replace(plan, status=status, current=manifest, needs_ray=False, failures=used.failures)
-
-
-def _status(settings: TrainSettings, state: State, why: str = "") -> Status:
-    return Status("train", settings.detector, settings.model, state, why)
 
 
 def _side_files(conditions: Conditions) -> Json:
@@ -114,7 +105,5 @@ def report_recipe(model_id: str, recipe: Json) -> Json:
     return {"model": model_id, "training": digest(recipe)}
 
 
-def _changes(old: Json, new: Json) -> str:
-    hashed = ("input files", "side files", "layout")
-    plain = differences(old | dict.fromkeys(hashed), new | dict.fromkeys(hashed))
-    return "; ".join(plain + [f"the {key} changed" for key in hashed if old.get(key) != new[key]])
+def _lacks_report(settings: TrainSettings, model_id: str, recipe: Json) -> bool:
+    return bool(settings.report and not report_files(settings.report).is_current(report_recipe(model_id, recipe)))

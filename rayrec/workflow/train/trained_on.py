@@ -27,12 +27,11 @@ class TrainedOn:
 
 def trained_on(provenance: Json, settings: TrainSettings, files: dict[str, list[Match]]) -> TrainedOn:
     """No file counts as archived if the job has been pointed at other files."""
+    then = provenance["settings"]
     found = TrainedOn(len(provenance["inputs"]), failures=provenance["failures"])
     for kind, source in settings.inputs.given().items():
-        earlier = provenance["settings"]["inputs"].get(kind)
-        if not earlier or not _is_same_pattern(
-            earlier["path"], provenance["settings"]["model"], source.path, settings.model
-        ):
+        earlier = then["inputs"].get(kind)
+        if not earlier or not _is_same_pattern(earlier["path"], then["model"], source.path, settings.model):
             return TrainedOn(failures=provenance["failures"])
         pattern = Pattern(earlier["path"])
         stamps = dict(redact_json([(match.name, match.entry.stamp) for match in filter(_is_there, files[kind])]))
