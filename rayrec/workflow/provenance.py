@@ -10,7 +10,7 @@ from rayrec.core.settings import TaskSettings
 from rayrec.io.parquet_output import read_footer
 from rayrec.io.storage.publish import read_json
 from rayrec.io.storage.urls import Entry, list_files, stat
-from rayrec.report.common import flatten
+from rayrec.report.sections import flatten
 from rayrec.version import __version__
 from rayrec.workflow.model_folder import read_manifest
 from rayrec.workflow.reconstruct.ledger import Ledger

@@ -10,8 +10,8 @@ from rayrec.core.digest import digest
 from rayrec.core.method import Model
 from rayrec.core.runs import RunRanges
 from rayrec.io.storage.publish import read_json
-from rayrec.report.common import cut_flow_section, status_section, warnings_section
 from rayrec.report.folder import report_files, write_report
+from rayrec.report.sections import cut_flow_section, status_section, warnings_section
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Progress, Result
 from rayrec.workflow.reconstruct.ledger import Holdings, Ledger, tallies_from_json

@@ -24,7 +24,7 @@ from rayrec.io.readers import read_batches
 from rayrec.io.run_spill import RunSpill
 from rayrec.io.storage.publish import Draft
 from rayrec.io.storage.urls import Entry, stat
-from rayrec.report.common import STATUS_PREFIX, statuses
+from rayrec.report.sections import STATUS_PREFIX, statuses
 from rayrec.workflow.inputs import probe_file
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.model_folder import read_model

@@ -12,7 +12,7 @@ from rayrec.core.redact import redact
 from rayrec.core.runs import RunRanges
 from rayrec.io.storage.publish import sweep_drafts, write_json
 from rayrec.io.storage.urls import remove
-from rayrec.report.common import statuses
+from rayrec.report.sections import statuses
 from rayrec.workflow.context import Context, Failure, Work
 from rayrec.workflow.events import Result
 from rayrec.workflow.reconstruct import copies

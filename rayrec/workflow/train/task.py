@@ -11,8 +11,8 @@ from rayrec.core.method import Fitted, Model
 from rayrec.core.redact import redact
 from rayrec.core.split import Sample
 from rayrec.io.storage.lease import Lease, LeaseLost, lease
-from rayrec.report.common import cut_flow_section, provenance_section, training_section, warnings_section
 from rayrec.report.folder import write_report
+from rayrec.report.sections import cut_flow_section, provenance_section, training_section, warnings_section
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Progress, Result
 from rayrec.workflow.model_folder import identified, read_model, save_model
