@@ -16,7 +16,7 @@ from benchmarks import components, kan
 from benchmarks.data import Data, check_rows, in_process
 from benchmarks.measure import CAN_PIN, Marginal, Ran, Unavailable, core_count, on_cores, python
 from benchmarks.table import LINEAR, Row, compare, shown
-from rayrec.engine.local import loopback_environment, private_folder
+from rayrec.engine.local import private_environment, private_folder
 from rayrec.io.formats.datafile import BATCH_ROWS
 from rayrec.io.parquet_output import ParquetOutput
 
@@ -33,7 +33,7 @@ def _plain_ray_seconds() -> float:
     """Ray with all its own processes. Its environment keeps it off the network."""
     code = "import ray; ray.init('local', include_dashboard=False, _node_ip_address='127.0.0.1'); "
     with private_folder() as folder:
-        environment = loopback_environment(folder)
+        environment = private_environment(folder)
         return python("-c", code + "ray.get(ray.remote(lambda: None).remote())", environment=environment).seconds
 
 

@@ -7,28 +7,45 @@ import pickle
 import sys
 
 from rayrec.core.runs import RunRanges
-from rayrec.workflow.context import Context, attempt
-from rayrec.workflow.events import Result
+from rayrec.workflow.context import Context
+from rayrec.workflow.events import Progress, Result
 from rayrec.workflow.job.load import load_job
+from rayrec.workflow.pipeline import Failed, Failure, attempt, read_through_faults
 from rayrec.workflow.planning import check_outputs, plan_job
 from rayrec.workflow.runner import run_job
-from rayrec.workflow.train.networks import Stage, own_share, read_bundle, train_networks
+from rayrec.workflow.train.networks import train_networks
 
 
 class InProcessEngine:
-    def __init__(self, cpus=1):
-        self.cpus = cpus
+    def __init__(self, workers=1):
+        """With several, large files are split."""
+        self.workers = workers
 
-    def map(self, work):
-        return ((index, attempt(work.function, unit)) for index, unit in enumerate(work.units))
+    def run(self, pipeline, emit):
+        return (
+            (index, attempt(pipeline.sink, unit, blocks(pipeline, unit))) for index, unit in enumerate(pipeline.units)
+        )
 
     def train(self, request, emit):
         request = pickle.loads(pickle.dumps(request))
-        rows = own_share([read_bundle(request.split, bundle) for bundle in request.bundles()], 0, 1)
-        return train_networks(request, lambda: [rows], "cpu", Stage(), lambda stage: None, emit)
+        train_networks(
+            request, list(request.networks), lambda name, *epochs: emit(Progress(f"Training {name}", *epochs))
+        )
+        return {name: request.load(name, "result") for name in request.networks}
 
-    def cpus_each(self, units):
-        return self.cpus
+    def slots(self, cpus, gpus):
+        return [1 // cpus] * self.workers
+
+
+def blocks(pipeline, unit):
+    read = []
+    failure = attempt(read_through_faults, pipeline.read, unit, read.append)
+    for block in [*read, *filter(None, [failure])]:
+        for stage in pipeline.stages.values():
+            block = block if isinstance(block, Failure) else attempt(stage, block)
+        if isinstance(block, Failure):
+            raise Failed(block)
+        yield block
 
 
 def submit_in_process(path, runs=None, engine=None, retrain=False):

@@ -16,7 +16,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
-from rayrec.engine.local import loopback_environment, private_folder
+from rayrec.engine.local import private_environment, private_folder
 from rayrec.engine.session import end_session
 
 USER, PASSWORD = "rayrec-test-user", "rayrec-test-password"
@@ -120,7 +120,7 @@ def two_nodes(extra_environment):
     """Off the network like a private Ray, but with nothing trimmed, as on a real cluster."""
     port = free_port()
     with private_folder() as folder:
-        environment = loopback_environment(folder)
+        environment = private_environment(folder)
         environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])
         process = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("two_nodes.py"), str(port)],

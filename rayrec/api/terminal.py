@@ -46,7 +46,10 @@ class Terminal:
     def show(self, event: "Event") -> None:
         from rayrec.workflow.events import Progress, Result
 
-        if isinstance(event, Progress) and not self._quiet and sys.stderr.isatty():
+        if isinstance(event, Progress) and not self._quiet and event.is_delay:
+            self._clear()
+            say(event.stage, error=True)
+        elif isinstance(event, Progress) and not self._quiet and sys.stderr.isatty():
             self._advance(event)
         elif isinstance(event, Result) and not self._quiet:
             self._clear()

@@ -28,6 +28,11 @@ def split_of(key: Array, shares: Shares) -> Array:
     return np.searchsorted(edges, key & np.uint64(0xFFFF), side="right")
 
 
+def worker_of(key: Array, workers: int) -> Array:
+    """Which of a network's workers trains on each row. It reads bits that decide neither the split nor the sample."""
+    return (key >> np.uint64(16) & np.uint64(0xFFFF)) % np.uint64(workers)
+
+
 @dataclass(frozen=True)
 class Sample:
     """Selected rows in memory, each part ordered by `key`: all of a small data set, or a fair share of a large one."""

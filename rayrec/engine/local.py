@@ -5,6 +5,7 @@ import os
 import secrets
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -24,7 +25,6 @@ QUIET = {
 }
 """Holds on a cluster too."""
 
-_TRIMMED_DATA = "rayrec.engine.trimmed_data"
 _LEAST_ROOM = 10_000_000  # Without room for its logs, Ray only times out.
 _LONGEST_TEMPORARY_FOLDER = 20  # Ray's sockets lie far below it, and a socket's path has at most 107 bytes.
 
@@ -37,17 +37,7 @@ def private_folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def private_environment(folder: str) -> dict[str, str]:
-    """The whole environment for a private Ray. It must be in force before Ray is imported."""
-    return loopback_environment(folder) | {
-        "RAY_preload_python_modules": _TRIMMED_DATA,
-        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # The idle agent of trimmed_node.py waits on it.
-        "RAY_TRAIN_METRICS_ENABLED": "0",
-        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    }
-
-
-def loopback_environment(folder: str) -> dict[str, str]:
-    """Keeps any Ray on loopback and apart from others, with all of its processes."""
+    """Keeps a Ray on loopback and apart from others. It must be in force before Ray is imported."""
     # Ray's head asks cloud metadata addresses where it is, unless it finds this file in its home folder.
     # The links keep the user's storage credentials and caches in reach.
     real_home, home = Path.home(), Path(folder, "home")
@@ -70,6 +60,8 @@ def loopback_environment(folder: str) -> dict[str, str]:
         "NCCL_SOCKET_IFNAME": "lo",
         "RAY_idle_worker_killing_time_threshold_ms": "120000",  # A new worker costs seconds of imports.
         "RAY_enable_metrics_collection": "0",
+        "RAY_TRAIN_METRICS_ENABLED": "0",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "RAY_AUTH_MODE": "token",  # Loopback is open to every user of the machine.
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
@@ -79,9 +71,8 @@ def start_private_ray() -> None:
     """Under `private_environment`."""
     import ray
 
-    from rayrec.engine.trimmed_node import trim_node
-
-    trim_node(meanwhile=lambda: import_module(_TRIMMED_DATA))
+    # Ray's start is mostly a wait for its processes, in which Ray Data's slowest import can be done.
+    threading.Thread(target=import_module, args=["pandas"]).start()
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     ray.init(
         address="local",

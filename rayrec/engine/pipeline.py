@@ -1,162 +1,138 @@
-"""Units of work as a Ray Data pipeline: a task per file or bundle of small files, and results as they finish."""
+"""A pipeline as a Ray Data set: a source, a `map_batches` for each stage, and one that is the sink.
 
-import logging
+A `Datasink` would keep all of a task's blocks in memory, and report nothing until the whole job has ended.
+"""
+
 import pickle
 import threading
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import ray
-from ray.data import DataContext, Dataset, Datasource, ReadTask
-from ray.data.block import BlockMetadata
-from ray.exceptions import RayError, WorkerCrashedError
+from ray.data import DataContext, Dataset
+from ray.exceptions import RayError
 
-from rayrec.engine.prompt_dispatch import dispatch_promptly
-from rayrec.workflow.context import Failure, Work, attempt
+from rayrec.engine import task
+from rayrec.engine.capacity import Need, slots
+from rayrec.engine.datasource import read_events
+from rayrec.workflow.pipeline import Failure, Pipeline
 
 U = TypeVar("U")
 R = TypeVar("R")
 
 MOST_ATTEMPTS = 3
-BUNDLE_BYTES = 128 * 2**20
+BUNDLE_BYTES = 2**30
 UNIT_OVERHEAD_BYTES = 256 * 2**10
 """Opening, publishing and recording a file costs about as much as this much data."""
-
-_function_by_name: dict[str, Callable[[Any], Any]] = {}
-
-
-class _Tasks(Datasource):
-    """Ray's own readers pack several files into a task and interleave them; here each task is given."""
-
-    def __init__(self, tasks: Sequence[Callable[[], pa.Table]]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._tasks = tasks
-
-    def estimate_inmemory_data_size(self) -> None:
-        return None
-
-    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
-        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ReadTask(partial(_one_block, task), unknown) for task in self._tasks]
+FIRST_SHARE = 0.8
+PIECES_AFTER_A_LOSS = 16
+CHECK_SECONDS = 2.0
 
 
-class _TaskFaults(logging.Handler):
-    """Ray Data tells only its log why it skipped a task."""
-
-    last = "a crash, or too little memory"
-
-    def emit(self, record: logging.LogRecord) -> None:
-        error = record.exc_info[1] if record.exc_info else None
-        if isinstance(error, RayError) and not isinstance(error, WorkerCrashedError):
-            self.last = f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"
-
-    def __enter__(self) -> None:
-        logging.getLogger("ray.data").addHandler(self)
-
-    def __exit__(self, *error: object) -> None:
-        logging.getLogger("ray.data").removeHandler(self)
-
-
-def _one_block(task: Callable[[], pa.Table]) -> list[pa.Table]:
-    return [task()]
-
-
-def configure(skip_crashed: bool, preserve_order: bool = False) -> None:
-    """For the data sets that are made next."""
-    context = DataContext.get_current()
-    context.enable_progress_bars = False
-    context.print_on_execution_start = False
-    context.max_errored_blocks = -1 if skip_crashed else 0
-    context.execution_options.preserve_order = preserve_order
+def run_pipeline(pipeline: Pipeline[U, R], need: Need) -> Iterator[tuple[int, R | Failure]]:
+    """Ray would retry a crashing task for ever. Here what a lost task had left goes again in smaller bundles."""
+    bundles = _bundles(pipeline, pipeline.workers or max(sum(slots(pipeline.cpus, pipeline.gpus)), 1))
+    left, losses = set(range(len(pipeline.units))), Counter[int]()
+    while bundles:
+        for index, result in _results(dataset_of(pipeline, bundles), need):
+            if index in left:
+                left.remove(index)
+                yield index, result
+        losses.update(left)
+        for [index] in (bundle for bundle in bundles if len(bundle) == 1):
+            if index in left and losses[index] >= MOST_ATTEMPTS:
+                left.remove(index)
+                yield index, Failure(f"its worker died, ran out of memory or hung in each of {losses[index]} attempts")
+        rests = ([index for index in bundle if index in left] for bundle in bundles)
+        bundles = [
+            piece.tolist() for rest in rests for piece in np.array_split(rest, PIECES_AFTER_A_LOSS) if len(piece)
+        ]
 
 
-def dataset_of(tasks: Sequence[Callable[[], pa.Table]], **options: Any) -> Dataset:
-    dataset: Dataset = ray.data.read_datasource(_Tasks(tasks), override_num_blocks=len(tasks), **options)
+def dataset_of(pipeline: Pipeline[Any, Any], bundles: list[list[int]]) -> Dataset:
+    """A task for each bundle of units."""
+    shared = ray.put(replace(pipeline, units=[], sizes=[]))
+    compute = ray.data.TaskPoolStrategy(size=pipeline.workers)
+    options: dict[str, Any] = {"num_cpus": pipeline.cpus, "num_gpus": pipeline.gpus or None, "compute": compute}
+    reads = [partial(task.read, shared, {index: pipeline.units[index] for index in bundle}) for bundle in bundles]
+    dataset = read_events(reads, ray_remote_args={"max_retries": 0}, **options)
+    _configure(dataset.context)
+    dataset.set_name(pipeline.name.replace(" ", "_"))
+    for name, stage in [*((name, partial(task.apply, name)) for name in pipeline.stages), ("write", task.write)]:
+        dataset = dataset.map_batches(_named(name, stage), batch_format="pyarrow", max_retries=0, **options)
     return dataset
 
 
-def run_work(work: Work[U, R]) -> Iterator[tuple[int, R | Failure]]:
-    """Ray would retry a crashing task for ever. Here the units of a lost task go again singly, a few times."""
-    dispatch_promptly()
-    function = (uuid.uuid4().hex, ray.put(work.function))
-    left = dict(enumerate(work.units))
-    bundles = _bundles(work, slots=work.workers or max(int(ray.cluster_resources().get("CPU", 1)) // work.cpus, 1))
-    faults = _TaskFaults()
-    for _ in range(MOST_ATTEMPTS):
-        if not left:
-            return
-        configure(skip_crashed=True)
-        dataset = dataset_of(
-            [
-                partial(_run_bundle, function, work.overlap, [(index, left[index]) for index in bundle])
-                for bundle in bundles
-            ],
-            num_cpus=work.cpus,
-            num_gpus=work.gpus or None,
-            compute=ray.data.TaskPoolStrategy(size=work.workers) if work.workers else None,
-            ray_remote_args={"max_retries": 0},
-        )
-        with faults:
-            for index, result in _results(dataset):
-                if index in left:
-                    del left[index]
-                    yield index, result
-        bundles = [[index] for index in left]
-    crashed = Failure(f"its worker died in each of {MOST_ATTEMPTS} attempts ({faults.last})")
-    yield from ((index, crashed) for index in left)
+def _named(name: str, stage: Callable[[pa.Table], Iterator[pa.Table]]) -> Callable[[Any], Any]:
+    def function(row: pa.Table) -> Iterator[pa.Table]:
+        return stage(row)
+
+    function.__name__ = name
+    return function
 
 
-def _results(dataset: Dataset) -> Iterator[tuple[int, Any]]:
-    for bundle in dataset.iter_internal_ref_bundles():
-        for block in bundle.block_refs:
+def _configure(context: DataContext) -> None:
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    context.max_errored_blocks = -1
+    context.target_max_block_size = 1  # So Ray passes each row on at once.
+    context.execution_no_progress_timeout_s = -1  # A busy cluster is worth waiting for.
+
+
+def _results(dataset: Dataset, need: Need) -> Iterator[tuple[int, Any]]:
+    """A thread waits for them, so that this one can see meanwhile whether the cluster has any node for the work."""
+    arrived, is_wanted, has_started = SimpleQueue[bytes | BaseException | None](), True, False
+
+    def fetch() -> None:
+        try:
+            for bundle in dataset.iter_internal_ref_bundles():
+                if not is_wanted:
+                    return
+                for block in bundle.block_refs:
+                    with suppress(RayError):  # Its node died before the result was fetched.
+                        for results in ray.get(block).column("results").drop_null().to_pylist():
+                            arrived.put(results)
+            arrived.put(None)
+        except BaseException as error:
+            arrived.put(error)
+
+    need.check(has_started)
+    threading.Thread(target=fetch, daemon=True).start()
+    try:
+        while True:
             try:
-                table = ray.get(block)
-            except RayError:  # Its node died before the result was fetched.
+                results = arrived.get(timeout=CHECK_SECONDS)
+            except Empty:
+                need.check(has_started)
                 continue
-            yield from map(pickle.loads, table.column("result").to_pylist() if len(table) else [])
+            if isinstance(results, BaseException):
+                raise results
+            if results is None:
+                return
+            has_started = True
+            yield from pickle.loads(results)
+    finally:
+        is_wanted = False
 
 
-def _bundles(work: Work[Any, Any], slots: int) -> list[list[int]]:
-    """Seconds of work each, since a CPU idles between tasks; and smaller toward the end, so that all end together."""
-    if work.sizes is None:
-        return [[index] for index in range(len(work.units))]
-    costs = [size + UNIT_OVERHEAD_BYTES for size in work.sizes]
+def _bundles(pipeline: Pipeline[Any, Any], workers: int) -> list[list[int]]:
+    """Few, since Ray Data leaves a CPU idle for up to 0.4 s between tasks; and ever smaller, so all end together."""
+    costs = [size + UNIT_OVERHEAD_BYTES for size in pipeline.sizes]
     bundles: list[list[int]] = []
-    left, room = sum(costs), 0.0
+    left, size, room = sum(costs), 0.0, 0.0
     for index in sorted(range(len(costs)), key=lambda index: -costs[index].bit_length()):
         if costs[index] > room:
+            if len(bundles) % workers == 0:
+                size = min(BUNDLE_BYTES, FIRST_SHARE * left / workers)
             bundles.append([])
-            room = min(BUNDLE_BYTES, left / (2 * slots))
+            room = size
         bundles[-1].append(index)
         left, room = left - costs[index], room - costs[index]
     return bundles
-
-
-@cache
-def _threads(count: int) -> ThreadPoolExecutor:
-    """Kept between tasks, since a new thread must first fault in memory of its own."""
-    return ThreadPoolExecutor(count)
-
-
-def _run_bundle(function: tuple[str, "ray.ObjectRef[Any]"], overlap: int, units: list[tuple[int, Any]]) -> pa.Table:
-    name, reference = function
-    if name not in _function_by_name:
-        # Kept between tasks, since a function may hold a model that is slow to get ready.
-        _function_by_name.clear()
-        _function_by_name[name] = ray.get(reference)
-    outage = threading.Event()
-
-    def run(index: int, unit: Any) -> bytes | None:
-        if outage.is_set():
-            return None  # The driver must hear of it soon. The rest of the bundle goes in the next round.
-        result = attempt(_function_by_name[name], unit)
-        if isinstance(result, Failure) and result.storage:
-            outage.set()
-        return pickle.dumps((index, result))
-
-    results = list(filter(None, _threads(overlap).map(run, *zip(*units, strict=True))))
-    return pa.table({"result": pa.array(results, pa.large_binary())})

@@ -18,7 +18,7 @@ class _FileBackend(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         workers = len(worker_group)
         path = os.path.join(os.environ["RAY_TMPDIR"], f"rendezvous-{uuid.uuid4().hex}")
-        if workers > 1:
+        if backend_config.joins:
             join = worker_group.execute_single_async
             ray.get([join(rank, _join, path, rank, workers, backend_config.gpus) for rank in range(workers)])
 
@@ -26,6 +26,8 @@ class _FileBackend(Backend):
 @dataclass
 class FileRendezvous(BackendConfig):
     gpus: int = 0
+    joins: bool = True
+    """Workers that each train alone need not."""
 
     @property
     def backend_cls(self) -> type[Backend]:

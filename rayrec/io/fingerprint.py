@@ -6,7 +6,7 @@ lowest words. Whether an event is kept depends on its readings, so two files kee
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -53,6 +53,16 @@ class Fingerprint:
         wanted = np.array([run in runs for run in self.runs[:, 0].tolist()], dtype=bool)
         return replace(self, runs=self.runs[wanted], words_by_run=self.words_by_run[wanted.repeat(self.runs[:, -1])])
 
+    @staticmethod
+    def joined(parts: Sequence["Fingerprint"]) -> "Fingerprint":
+        """That of the file whose parts they are."""
+        whole = Fingerprinter(parts[0].of_results, min(part.ceiling for part in parts))
+        for part in parts:
+            by_run = np.split(part.words_by_run, part.runs[:, -1].cumsum())
+            for (run, events, first, last, _), words in zip(part.runs.tolist(), by_run, strict=False):
+                whole.add_words(run, words, events, first, last)
+        return whole.finish()
+
     def to_bytes(self) -> bytes:
         """Little-endian 64-bit integers: `of_results`, `ceiling`, the number of runs, their rows, and the words."""
         head = np.array([self.of_results, self.ceiling, len(self.runs)], np.uint64)
@@ -73,8 +83,8 @@ class Fingerprint:
 class Fingerprinter:
     """Takes a file's batches. Its result does not depend on their sizes, nor its memory on their number."""
 
-    def __init__(self, of_results: bool) -> None:
-        self._of_results, self._ceiling, self._held = of_results, _HIGHEST_WORD, 0
+    def __init__(self, of_results: bool, ceiling: np.uint64 = _HIGHEST_WORD) -> None:
+        self._of_results, self._ceiling, self._held = of_results, ceiling, 0
         self._words: dict[int, list[Array]] = defaultdict(list)
         self._spans: dict[int, tuple[int, int, int]] = {}
 
@@ -92,19 +102,12 @@ class Fingerprinter:
             starts = run_starts(identity)
             hashes, numbers = np.add.reduceat(hashes, starts), numbers[starts]
         words = words_up_to(self._ceiling, hashes, numbers, NUMBER_BITS)
-        self._add_words(run, words, len(numbers), int(numbers.min()), int(numbers.max()))
+        self.add_words(run, words, len(numbers), int(numbers.min()), int(numbers.max()))
 
     def add_results(self, run: int, table: pa.Table) -> None:
         self.add(run, table, [field.name for field in table.schema if pa.types.is_floating(field.type)])
 
-    def add_fingerprint(self, part: Fingerprint) -> None:
-        """Of another part of the file."""
-        self._ceiling = min(self._ceiling, part.ceiling)
-        by_run = np.split(part.words_by_run, part.runs[:, -1].cumsum())
-        for (run, events, first, last, _), words in zip(part.runs.tolist(), by_run, strict=False):
-            self._add_words(run, words, events, first, last)
-
-    def _add_words(self, run: int, words: Array, events: int, first: int, last: int) -> None:
+    def add_words(self, run: int, words: Array, events: int, first: int, last: int) -> None:
         earlier, lowest, highest = self._spans.get(run, (0, first, last))
         self._spans[run] = earlier + events, min(first, lowest), max(last, highest)
         self._words[run].append(words)

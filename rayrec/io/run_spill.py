@@ -2,30 +2,40 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pyarrow as pa
 
+from rayrec.io.storage.urls import ask
+
+
+@dataclass(frozen=True, slots=True)
+class Spilled:
+    url: str
+    start: int
+    end: int
+
+    def read(self) -> pa.Table:
+        return pa.ipc.open_stream(ask(self.url, lambda fs, path: fs.cat_file(path, self.start, self.end))).read_all()
+
 
 class RunSpill:
-    def __init__(self, path: str) -> None:
-        """The file is made with the first table. The caller deletes it."""
-        self._path = path
-        self._offsets: dict[int, list[int]] = defaultdict(list)
-
-    @property
-    def runs(self) -> list[int]:
-        return sorted(self._offsets)
+    def __init__(self, path: str, url: str | None = None) -> None:
+        """The file is made with the first table. The caller deletes it, or moves it to `url`."""
+        self._path, self._url = path, url or path
+        self.by_run: dict[int, list[Spilled]] = defaultdict(list)
 
     def add(self, run: int, table: pa.Table) -> None:
         with open(self._path, "ab") as file:
-            self._offsets[run].append(file.tell())
+            start = file.tell()
             with pa.ipc.new_stream(file, table.schema) as writer:
                 writer.write_table(table)
+            self.by_run[run].append(Spilled(self._url, start, file.tell()))
+
+    @property
+    def runs(self) -> list[int]:
+        return sorted(self.by_run)
 
     def tables(self, run: int) -> Iterator[pa.Table]:
         """In the order in which they came."""
-        for offset in self._offsets.get(run, ()):
-            with pa.OSFile(self._path) as file:
-                file.seek(offset)
-                table = pa.ipc.open_stream(file).read_all()
-            yield table
+        return (spilled.read() for spilled in self.by_run.get(run, ()))

@@ -1,4 +1,8 @@
-"""The one training loop. It needs no Ray; under torch.distributed it is data-parallel."""
+"""The one training loop. It needs no Ray.
+
+With several workers, each takes its own steps on its own rows, and every few steps they average their weights
+(local SGD). Averaging gradients at every step would take longer than the step itself.
+"""
 
 import math
 import time
@@ -11,7 +15,7 @@ import pyarrow as pa
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.optim.adam import adam
+from torch.nn.utils import parameters_to_vector
 
 from rayrec.core.arrays import Arrays, Json
 from rayrec.core.errors import DataError
@@ -21,14 +25,9 @@ from rayrec.core.settings import Training
 Examples = dict[str, Tensor]
 VALIDATION_BATCH = 8192
 WARM_UP = 0.05
-_ADAM: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0,
-    "amsgrad": False,
-    "maximize": False,
-}
+STEPS_BETWEEN_AVERAGES = 16
+STEP_COST = 50_000
+"""The overhead of a step takes as long as so many parameters do."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +59,13 @@ def train_network(
     device: str = "cpu",
     resume: Checkpoint | None = None,
     after_epoch: Callable[[Checkpoint], None] = lambda checkpoint: None,
+    group: Any = None,
 ) -> Fitted:
     """Trains a method's network, and gives the weights of its best epoch on validation beside `prepared`."""
     torch.manual_seed(options.seed)
     network = method.network(prepared)
-    overrides = options.model_dump(include={"epochs", "batch_size", "learning_rate"}, exclude_none=True)
-    schedule = replace(network.defaults, **overrides)
-    learner = _Learner(network, schedule, device)
+    schedule = _schedule(network, options)
+    learner = _Learner(network, schedule, device, group)
     validation = learner.examples(rows.validation)
     history: Json = {"train_loss": [], "validation_loss": [], "best_epoch": 0, "cpu_seconds": 0.0}
     best: Arrays = {}
@@ -94,6 +93,19 @@ def train_network(
     return Fitted(prepared | _prefixed("network.", best), history | {"workers": learner.workers})
 
 
+def _schedule(network: Network, options: Training) -> TrainingDefaults:
+    """Of one worker."""
+    overrides = options.model_dump(include={"epochs", "learning_rate"}, exclude_none=True)
+    overrides |= {"batch_size": math.ceil(options.batch_size / options.workers)} if options.batch_size else {}
+    return replace(network.defaults, **overrides)
+
+
+def cost(network: Network, options: Training) -> float:
+    """A rough measure of the time that it trains for, against other networks on the same rows."""
+    schedule, parameters = _schedule(network, options), sum(p.numel() for p in network.module.parameters())
+    return schedule.epochs * (parameters + STEP_COST * 64 / schedule.batch_size)
+
+
 def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {prefix + name: value for name, value in arrays.items()}
 
@@ -111,27 +123,17 @@ def _count(examples: Examples) -> int:
     return len(next(iter(examples.values()))) if examples else 0
 
 
-def _averaged(gradients: list[Tensor], share: float) -> list[Tensor]:
-    """One message per step. Unlike DistributedDataParallel, it lets a worker have a smaller or empty batch."""
-    flat = torch.cat([gradient.reshape(-1) for gradient in gradients]) * share
-    dist.all_reduce(flat)
-    return [part.view_as(own) for part, own in zip(flat.split([g.numel() for g in gradients]), gradients, strict=True)]
-
-
 class _Learner:
     """A module and its optimiser on one worker."""
 
-    def __init__(self, network: Network, schedule: TrainingDefaults, device: str) -> None:
-        self.network, self.schedule, self.device = network, schedule, device
-        self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    def __init__(self, network: Network, schedule: TrainingDefaults, device: str, group: Any) -> None:
+        self.network, self.schedule, self.device, self.group = network, schedule, device, group
+        self.rank, self.workers = (group.rank(), group.size()) if group else (0, 1)
         self.module = network.module.to(device)
         for parameter in self.module.parameters():
             parameter.data = parameter.data.contiguous()  # Fused Adam pairs values with gradients by memory order.
         self.parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
-        # Adam as a function: its class would import torch's compiler, which takes as long as a small training.
-        self.adam = {name: [torch.zeros_like(p) for p in self.parameters] for name in ("exp_avgs", "exp_avg_sqs")}
-        self.adam["state_steps"] = [torch.zeros((), device=device) for _ in self.parameters]
-        self.rate = schedule.learning_rate
+        self.adam = torch.optim.Adam(self.parameters, schedule.learning_rate, fused=True)
 
     def examples(self, table: pa.Table) -> Examples:
         return {name: torch.tensor(value, device=self.device) for name, value in self.network.examples(table).items()}
@@ -141,7 +143,7 @@ class _Learner:
         if self.workers == 1:
             return list(values)
         summed = torch.tensor(values, dtype=torch.float64, device=self.device)
-        dist.all_reduce(summed)
+        dist.all_reduce(summed, group=self.group)
         return list(summed.tolist())
 
     def run_epoch(self, chunks: Iterable[tuple[int, Examples]], epoch: int, total_rows: int) -> float:
@@ -154,10 +156,12 @@ class _Learner:
             if not rows:
                 return self.total(loss_sum.item())[0] / max(examples_done, 1)
             # Every worker takes the same number of steps, whatever its share, or they would wait for ever.
-            steps = math.ceil(count / self.schedule.batch_size)
+            steps = math.ceil(count / self.workers / self.schedule.batch_size)
             for step, batch in enumerate(self._batches(examples, steps)):
                 self._set_rate((epoch + (rows_done + rows * (step + 0.5) / steps) / total_rows) / self.schedule.epochs)
-                loss_sum += self._step(batch, share=_count(batch) * steps / count)
+                loss_sum += self._step(batch) if _count(batch) else 0.0
+                if self.workers > 1 and (steps - 1 - step) % STEPS_BETWEEN_AVERAGES == 0:
+                    self._average_weights(share=_count(examples) / count)
             rows_done, examples_done = rows_done + rows, examples_done + count
 
     def _batches(self, examples: Examples, steps: int) -> Iterator[Examples]:
@@ -170,22 +174,22 @@ class _Learner:
     def _set_rate(self, done: float) -> None:
         if self.schedule.anneal:
             factor = min(done / WARM_UP, 1.0) * (1 + math.cos(math.pi * min(done, 1.0))) / 2
-            self.rate = self.schedule.learning_rate * factor
+            self.adam.param_groups[0]["lr"] = self.schedule.learning_rate * factor
 
-    def _step(self, batch: Examples, share: float) -> Tensor | float:
-        loss_sum: Tensor | float = 0.0
-        if count := _count(batch):
-            loss = self.network.loss(self.module, batch)
-            gradients = [g.contiguous() for g in torch.autograd.grad(loss, self.parameters, materialize_grads=True)]
-            loss_sum = loss.detach() * count
-        else:
-            gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
-        if self.workers > 1:
-            gradients = _averaged(gradients, share)
-        moments, squares, steps = self.adam.values()
-        with torch.no_grad():
-            adam([*self.parameters], gradients, moments, squares, [], steps, fused=True, lr=self.rate, **_ADAM)
-        return loss_sum
+    def _step(self, batch: Examples) -> Tensor:
+        loss = self.network.loss(self.module, batch)
+        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = gradient.contiguous()
+        self.adam.step()
+        return loss.detach() * _count(batch)
+
+    @torch.no_grad()
+    def _average_weights(self, share: float) -> None:
+        flat = parameters_to_vector(self.parameters) * share
+        dist.all_reduce(flat, group=self.group)
+        for parameter, part in zip(self.parameters, flat.split([p.numel() for p in self.parameters]), strict=True):
+            parameter.copy_(part.view_as(parameter))
 
     @torch.no_grad()
     def validate(self, examples: Examples) -> float:
@@ -203,14 +207,14 @@ class _Learner:
 
     def snapshot(self) -> Arrays:
         moments = {
-            f"adam.{name}.{index}": value.cpu().numpy().copy()
-            for name, values in self.adam.items()
-            for index, value in enumerate(values)
+            f"adam.{index}.{name}": value.cpu().numpy().copy()
+            for index, state in self.adam.state_dict()["state"].items()
+            for name, value in state.items()
         }
         return _prefixed("network.", self.weights()) | moments
 
     def restore(self, arrays: Arrays) -> None:
         load_weights(self.module, arrays)
-        for name, values in self.adam.items():
-            for index, value in enumerate(values):
-                value.copy_(torch.tensor(arrays[f"adam.{name}.{index}"]))
+        stored = (_under(f"adam.{index}.", arrays) for index in range(len(self.parameters)))
+        state = {index: {name: torch.tensor(value) for name, value in own.items()} for index, own in enumerate(stored)}
+        self.adam.load_state_dict(self.adam.state_dict() | {"state": state})

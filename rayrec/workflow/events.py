@@ -14,6 +14,8 @@ class Progress:
     stage: str
     done: int = 0
     total: int | None = None
+    is_delay: bool = False
+    """It says what the job waits for, which belongs in a log too."""
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ def has_ended(name: str) -> bool:
         return True
 
 
+def is_abandoned(process: str, written_at: float) -> bool:
+    return has_ended(process) or time.time() - written_at > _ABANDONED_AFTER_SECONDS
+
+
 class Draft:
     """A local file that replaces `url` on `publish`. Its hidden name keeps it from readers of the data set."""
 
@@ -47,10 +51,11 @@ class Draft:
         os.makedirs(folder, exist_ok=True)
         self.path = os.path.join(folder, self._name)
 
-    def publish(self) -> None:
+    def publish(self, durably: bool = True) -> None:
         if is_local(self.url):
-            with open(self.path, "rb") as file:
-                os.fsync(file.fileno())  # Or a power cut could leave the new name on a partial file.
+            if durably:  # Or a power cut could leave the new name on a partial file.
+                with open(self.path, "rb") as file:
+                    os.fsync(file.fileno())
             os.makedirs(os.path.dirname(self.url), exist_ok=True)
             os.replace(self.path, self.url)
         else:
@@ -77,7 +82,7 @@ def sweep_drafts(folder: str) -> None:
     """Deletes the drafts that killed processes left for a folder."""
     for draft in Path(folder if is_local(folder) else tempfile.gettempdir()).glob(f"{_DRAFT}*"):
         with suppress(FileNotFoundError, PermissionError):
-            if has_ended(draft.name.split(".")[2]) or time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+            if is_abandoned(draft.name.split(".")[2], draft.stat().st_mtime):
                 draft.unlink()
 
 

@@ -13,15 +13,17 @@ from rayrec.core.runs import RunRanges
 from rayrec.io.storage.publish import sweep_drafts, write_json
 from rayrec.io.storage.urls import remove
 from rayrec.report.sections import statuses
-from rayrec.workflow.context import Context, Failure, Work
+from rayrec.workflow.context import Context
 from rayrec.workflow.events import Result
+from rayrec.workflow.pipeline import Failure, each
 from rayrec.workflow.reconstruct import copies
 from rayrec.workflow.reconstruct.catalogue import Catalogue
+from rayrec.workflow.reconstruct.files import reconstruct_files
 from rayrec.workflow.reconstruct.ledger import FORMAT_VERSION, Holdings, Ledger, is_of_results, unit_of
 from rayrec.workflow.reconstruct.monitor import monitor, run_warnings, stale_warnings
 from rayrec.workflow.reconstruct.plan import FileWork, ReconstructPlan
 from rayrec.workflow.reconstruct.publisher import Published, Publisher
-from rayrec.workflow.reconstruct.stages import FILES_AT_ONCE, FileReconstructor, Models
+from rayrec.workflow.reconstruct.stages import Models
 
 
 def reconstruct(plan: ReconstructPlan, context: Context) -> Result:
@@ -92,8 +94,8 @@ class _Reconstruction:
         units = self.plan.holdings.units.items()
         old = [(unit, held) for unit, held in units if held.outputs and not held.fingerprints and unit not in redone]
         sizes = [sum(entry.size for entry in held.outputs.values()) for _, held in old]
-        work, names = Work(partial(copies.fingerprint_results, self.ledger), old, sizes), {}
-        for (unit, _), taken in self.context.run("Fingerprinting older outputs", work) if old else ():
+        fingerprint, names = partial(copies.fingerprint_results, self.ledger), {}
+        for (unit, _), taken in self.context.run(each("Fingerprinting older outputs", fingerprint, old, sizes)):
             if not isinstance(taken, Failure):
                 names[unit], self.cards[taken[0]] = taken
             elif taken.storage:
@@ -119,13 +121,7 @@ class _Reconstruction:
         return Publisher(self.ledger, plan.conditions, settled, by_stamp)
 
     def _reconstruct_files(self, to_do: list[FileWork], models: Models, publisher: Publisher) -> None:
-        plan, settings = self.plan, self.plan.document.settings
-        cpus = 1 if settings.workers else self.context.engine.cpus_each(len(to_do))
-        source = settings.inputs.given()[plan.kind_name]
-        worker = FileReconstructor(plan.document, source, plan.kind, models, plan.conditions, publisher, cpus)
-        sizes = [file.match.entry.size for file in to_do]
-        work = Work(worker, to_do, sizes, settings.workers, cpus, settings.gpus, overlap=FILES_AT_ONCE)
-        for file, outcome in self.context.run("Reconstructing", work):
+        for file, outcome in reconstruct_files(self.plan, to_do, models, publisher, self.context):
             if outcome is None:
                 self.result.warnings.append(
                     f"{file.match.entry.url} is still being written; a later submission will take it"

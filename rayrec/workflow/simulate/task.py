@@ -7,8 +7,9 @@ import pyarrow.parquet as pq
 
 from rayrec.io.parquet_output import FOOTER_KEY
 from rayrec.io.storage.publish import Draft
-from rayrec.workflow.context import Context, Work
+from rayrec.workflow.context import Context
 from rayrec.workflow.events import Result
+from rayrec.workflow.pipeline import each
 from rayrec.workflow.provenance import stamp
 from rayrec.workflow.simulate.plan import SimulatePlan
 
@@ -21,7 +22,7 @@ def simulate(plan: SimulatePlan, context: Context) -> Result:
     names = [name for group in plan.groups for name in group]
     plan.owned.begin(names)
     groups = range(len(plan.groups))
-    rows = context.run_all("Simulating", Work(partial(_write_group, plan), groups, sizes=[1] * len(groups)))
+    rows = context.run_all(each("Simulating", partial(_write_group, plan), groups, [0] * len(groups)))
     plan.owned.complete(names, plan.recipe)
     return Result(*head, "done", [f"{sum(rows):,} simulated rows in {len(names):,} files"])
 

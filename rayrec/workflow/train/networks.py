@@ -1,31 +1,35 @@
-"""What each training worker does: it trains a document's networks in turn, and can carry on from a checkpoint."""
+"""What each training worker does. Teams of workers share out a document's networks, and carry on from checkpoints."""
 
 import json
-from collections import defaultdict
+import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from math import ceil
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.arrays import Arrays, column
+from rayrec.core.arrays import Arrays
+from rayrec.core.digest import digest
 from rayrec.core.method import Fitted, Method
 from rayrec.core.settings import Training
-from rayrec.core.split import TRAIN, Shares, split_of
+from rayrec.core.split import Shares
 from rayrec.io.storage.lease import Lease
-from rayrec.workflow.events import Progress
+from rayrec.io.storage.publish import write_bytes
+from rayrec.io.storage.urls import read_bytes
 from rayrec.workflow.model_folder import pack, unpack
-from rayrec.workflow.train.selection import Scratch, read_row_groups
+from rayrec.workflow.train.scratch import GROUPS_PER_CHUNK, Scratch, training_chunks
+
+if TYPE_CHECKING:
+    from rayrec.networks.training import Checkpoint
 
 IN_MEMORY_ROWS = 2_000_000
-GROUPS_PER_BUNDLE = 16
-CHUNK_ROWS = 1_000_000
-CHECKPOINT_CPU_SECONDS = 5.0
+"""Per worker."""
+CHECKPOINT_SECONDS = 5.0
 MOST_VALIDATION_ROWS = 200_000
-
-Bundle = list[tuple[str, int]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class TrainingRequest:
     validation: pa.Table
     options: Training
     folder: str
-    """For checkpoints. Its name holds a hash of the settings and the data."""
+    """For checkpoints and results. Its name holds a hash of the settings and the data."""
     lease: Lease
     """Workers stop when it is lost, even if their driver hangs."""
 
@@ -47,79 +51,72 @@ class TrainingRequest:
 
     @property
     def fits_in_memory(self) -> bool:
-        return self.train_rows <= IN_MEMORY_ROWS
+        return self.train_rows <= IN_MEMORY_ROWS * self.options.workers
 
-    def bundles(self) -> list[Bundle]:
-        """Row groups, dealt at random: a run is often one beam position, which a network must not see by itself."""
-        groups = [(scratch.url, group) for scratch in self.scratch for group in range(scratch.row_groups)]
-        dealt = [groups[index] for index in np.random.default_rng(self.options.seed).permutation(len(groups))]
-        size = len(dealt) if self.fits_in_memory else GROUPS_PER_BUNDLE
-        return [dealt[start : start + size] for start in range(0, len(dealt), size)]
+    def chunks(self, worker: int) -> Iterable[pa.Table]:
+        """One pass over a worker's own training rows. All workers have about as many chunks."""
+        own = [file for file in self.scratch if file.worker == worker]
+        if self.fits_in_memory:  # In an order that does not depend on how the files were cut.
+            return [table.sort_by("key") for table in training_chunks(own, self.split, 0, chunks=1)]
+        chunks = ceil(sum(file.row_groups for file in self.scratch) / self.options.workers / GROUPS_PER_CHUNK)
+        return training_chunks(own, self.split, self.options.seed, chunks)
+
+    def url(self, name: str, what: str) -> str:
+        return f"{self.folder}/{digest(name)}.{what}"
+
+    def save(self, name: str, what: str, fitted: Fitted) -> None:
+        """As one file, so that it is there whole or not at all."""
+        self.lease.check()
+        history = Fitted({"json": np.frombuffer(json.dumps(fitted.training).encode(), np.uint8)})
+        write_bytes(self.url(name, what), pack({"fit": fitted, "history": history}))
+
+    def load(self, name: str, what: str) -> Fitted | None:
+        with suppress(FileNotFoundError):
+            stored = unpack(read_bytes(self.url(name, what)), {"fit": {}, "history": {}})
+            return Fitted(stored["fit"].state, json.loads(stored["history"].state["json"].tobytes()))
+        return None
 
 
-def read_bundle(split: Shares, bundle: Bundle) -> pa.Table:
-    """The training rows of some row groups."""
-    by_file = defaultdict(list)
-    for url, group in bundle:
-        by_file[url].append(group)
-    table = pa.concat_tables([table for url, groups in by_file.items() for table in read_row_groups(url, groups)])
-    return table.filter(split_of(column(table, "key"), split) == TRAIN)
+def share_out(request: TrainingRequest, teams: int) -> list[list[str]]:
+    """The networks of each team: the costliest first, each to the team that has least to do."""
+    from rayrec.networks.training import cost
 
-
-def own_share(tables: Iterable[pa.Table], rank: int, workers: int) -> pa.Table:
-    """One worker's rows of a small data set, in an order that does not depend on how it arrived."""
-    table = pa.concat_tables(tables).sort_by("key")
-    return table.take(np.arange(rank, len(table), workers))
-
-
-@dataclass
-class Stage:
-    """How far the training has come. The fit named by `unfinished` holds a loop's checkpoint, and not yet a result."""
-
-    fits: dict[str, Fitted] = field(default_factory=dict)
-    unfinished: str | None = None
-
-    def save(self, folder: Path) -> None:
-        (folder / "state.safetensors").write_bytes(pack(self.fits))
-        training = {name: fitted.training for name, fitted in self.fits.items()}
-        (folder / "state.json").write_text(json.dumps({"fits": training, "unfinished": self.unfinished}))
-
-    @classmethod
-    def load(cls, folder: Path) -> "Stage":
-        state = json.loads((folder / "state.json").read_text())
-        return cls(unpack((folder / "state.safetensors").read_bytes(), state["fits"]), state["unfinished"])
+    costs = {name: cost(method.network(state), request.options) for name, (method, state) in request.networks.items()}
+    shares: list[list[str]] = [[] for _ in range(teams)]
+    for name in sorted(costs, key=lambda name: -costs[name]):
+        min(shares, key=lambda share: sum(map(costs.__getitem__, share))).append(name)
+    return shares
 
 
 def train_networks(
     request: TrainingRequest,
-    chunks: Callable[[], Iterable[pa.Table]],
-    device: str,
-    stage: Stage,
-    save: Callable[[Stage], None],
-    show: Callable[[Progress], None],
-) -> dict[str, Fitted]:
-    """Every worker calls `save` at the same points."""
+    names: list[str],
+    show: Callable[[str, int, int], None],
+    device: str = "cpu",
+    group: Any = None,
+) -> None:
+    """Saves each network's `result`. With several workers, each calls it with their torch process group."""
     from rayrec.networks.training import Checkpoint, Rows, train_network
 
-    rows = Rows(chunks, request.train_rows, request.validation, request.fits_in_memory)
-    fits = dict(stage.fits)
-    saved_at: dict[str, float] = defaultdict(float)
+    worker, saved_at = group.rank() if group else 0, time.monotonic()
+    rows = Rows(partial(request.chunks, worker), request.train_rows, request.validation, request.fits_in_memory)
 
-    def after_epoch(name: str, checkpoint: Checkpoint) -> None:
-        history = checkpoint.history
-        show(Progress(f"Training {name}", len(history["train_loss"]), checkpoint.epochs))
-        # By CPU time summed over the workers, since their clocks would not agree on when.
-        if history["cpu_seconds"] - saved_at[name] >= CHECKPOINT_CPU_SECONDS:
-            saved_at[name] = history["cpu_seconds"]
-            save(Stage(fits | {name: Fitted(checkpoint.arrays, history)}, unfinished=name))
+    def after_epoch(name: str, checkpoint: "Checkpoint") -> None:
+        nonlocal saved_at
+        if worker == 0:
+            show(name, len(checkpoint.history["train_loss"]), checkpoint.epochs)
+            if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                request.save(name, "checkpoint", Fitted(checkpoint.arrays, checkpoint.history))
+                saved_at = time.monotonic()
 
-    for name, (method, prepared) in request.networks.items():
+    for name in (name for name in names if not request.load(name, "result")):
         resume = None
-        if name == stage.unfinished:
-            resume = Checkpoint(history=fits[name].training, arrays=fits[name].state)
-            resume.history["resumed_after_epoch"] = len(resume.history["train_loss"])
-        elif name in fits:
-            continue
-        fits[name] = train_network(method, prepared, rows, request.options, device, resume, partial(after_epoch, name))
-    save(Stage(fits))
-    return fits
+        if saved := request.load(name, "checkpoint"):
+            history = saved.training | {"resumed_after_epoch": len(saved.training["train_loss"])}
+            resume = Checkpoint(history=history, arrays=saved.state)
+        method, prepared = request.networks[name]
+        fitted = train_network(
+            method, prepared, rows, request.options, device, resume, partial(after_epoch, name), group
+        )
+        if worker == 0:
+            request.save(name, "result", fitted)

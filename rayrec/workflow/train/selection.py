@@ -1,69 +1,35 @@
 """Streams training files through a detector's survey and selection, into scratch Parquet files and a bounded sample."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from operator import methodcaller
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from rayrec.core.arrays import Json, column
 from rayrec.core.contract import Conditions, Tally
+from rayrec.core.cuts import CutFlow
 from rayrec.core.errors import DataError, RayrecError, StorageError
 from rayrec.core.inputs import Batch
 from rayrec.core.settings import TrainSettings
-from rayrec.core.split import TRAIN, Sample, split_of
-from rayrec.io.parquet_output import ParquetOutput
-from rayrec.io.readers import read_batches
-from rayrec.io.storage.patterns import Match, Pattern
-from rayrec.io.storage.publish import Draft
-from rayrec.io.storage.urls import filesystem
-from rayrec.workflow.context import Context, Failure, Work
-from rayrec.workflow.inputs import probe_file, shared_runs
+from rayrec.core.split import Sample
+from rayrec.workflow.context import Context
+from rayrec.workflow.inputs import shared_runs
 from rayrec.workflow.job.load import Document
+from rayrec.workflow.parts import PART_BYTES, Part, split_files
+from rayrec.workflow.pipeline import Block, Failure, Pipeline, each
 from rayrec.workflow.train.plan import TrainPlan
+from rayrec.workflow.train.scratch import Scratch, read_row_groups, write_scratch
+from rayrec.workflow.train.units import FileUnit, RunUnit, run_units, sort_into_runs
 
+U = TypeVar("U", bound=FileUnit | RunUnit)
 R = TypeVar("R")
 
 SAMPLE_ROWS = 2_000_000
-GROUP_ROWS = 16_384
-"""Row groups are the pieces from which training mixes runs, so they are small."""
-
-
-@dataclass(frozen=True)
-class Unit:
-    """Files that are selected together."""
-
-    number: int
-    document: Document[TrainSettings]
-    files: list[tuple[str, Match, bool]]
-    """Each with its kind of input, and whether its run has other files of that kind."""
-
-    def batches(self, kind: str) -> Iterator[Batch]:
-        settings = self.document.settings
-        for name, match, _ in self.files:
-            if name == kind:
-                columns = self.document.detector.training_inputs(settings)[kind]
-                yield from read_batches(match.entry.url, settings.inputs.given()[kind], columns, match.run)
-
-    def is_simulated(self) -> bool:
-        settings = self.document.settings
-        kinds, sources = self.document.detector.training_inputs(settings), settings.inputs.given()
-        probes = [probe_file(match, sources[name], kinds[name], shared) for name, match, shared in self.files]
-        return any(found.simulated for found in probes)
-
-
-@dataclass(frozen=True)
-class Scratch:
-    """The selected rows of one unit."""
-
-    url: str
-    rows: int
-    train_rows: int
-    row_groups: int
 
 
 @dataclass
@@ -75,107 +41,123 @@ class Selection:
     failures: list[str] = field(default_factory=list)
     passing_failures: set[str] = field(default_factory=set)
     """Those of them that another try may not have."""
-    simulated: bool = False
 
     def add(self, other: "Selection") -> None:
         self.scratch += other.scratch
         for run, tally in other.runs.items():
             self.runs[run] += tally
         self.refused |= other.refused
-        self.simulated |= other.simulated
 
     def left_out(self) -> list[str]:
-        return self.failures + [f"run {run}: {cause}" for run, cause in sorted(self.refused.items())]
+        return sorted(self.failures) + [f"run {run}: {cause}" for run, cause in sorted(self.refused.items())]
 
 
 def select(plan: TrainPlan, folder: str, context: Context) -> Selection:
-    document, selection = plan.document, Selection()
-    units = _units(plan)
-    if document.detector.surveys:
-        surveys = _over_units("Surveying", partial(_survey, plan.conditions), units, selection, context)
+    document, detector, selection = plan.document, plan.document.detector, Selection()
+
+    def run(
+        name: str, units: Sequence[U], sink: Callable[[U, Iterator[Block]], R], **stages: Callable[[Block], Block]
+    ) -> list[tuple[U, R]]:
+        pipeline = Pipeline(name, units, [unit.size for unit in units], sink, methodcaller("blocks"), stages)
+        return _results(pipeline, selection, context)
+
+    files = _file_units(plan, context)
+    units: Sequence[FileUnit | RunUnit] = files
+    if detector.whole_runs:
+        sorted_parts = run("Sorting into runs", files, partial(sort_into_runs, folder))
+        # A run that lacks a whole kind of input through a bad file needs no message of its own.
+        read = {unit.name for unit, _ in sorted_parts}
+        lost = {(unit.part.match.run, unit.kind) for unit in files if unit.name not in read}
+        kinds = plan.files.keys()
+        units = [u for u in run_units(sorted_parts) if lost.isdisjoint((u.run, k) for k in kinds - u.tables.keys())]
+    if detector.surveys:
+        surveys = run("Surveying", units, _gather_facts, survey=partial(_survey, document, plan.conditions))
         if not surveys:
-            raise RayrecError("\n".join(["no input could be read", *selection.failures]))
-        units = [unit for unit, _ in surveys]
-        selection.calibration = document.detector.calibrate(document.settings, plan.conditions, [s for _, s in surveys])
-    step = partial(_select, plan.conditions, selection.calibration, folder)
-    for _, part in _over_units("Selecting", step, units, selection, context):
+            raise RayrecError("\n".join(["no input could be read", *selection.left_out()]))
+        units, summaries = [unit for unit, _ in surveys], [summary for _, own in surveys for summary in own]
+        selection.calibration = detector.calibrate(document.settings, plan.conditions, summaries)
+    stage = partial(_select, document, plan.conditions, selection.calibration)
+    for _, part in run("Selecting", units, partial(_store, document.settings, folder), select=stage):
         selection.add(part)
     selection.runs = dict(sorted(selection.runs.items()))
     return selection
 
 
-def _units(plan: TrainPlan) -> list[Unit]:
-    document = plan.document
-    shared = {name: shared_runs(matches) for name, matches in plan.files.items()}
-    files = [(name, match, match.run in shared[name]) for name, matches in plan.files.items() for match in matches]
-    by_name = all(Pattern(source.path).has_run for source in document.settings.inputs.given().values())
-    groups: dict[int | None, list[tuple[str, Match, bool]]] = defaultdict(list)
-    for index, file in enumerate(files):
-        groups[index if not document.detector.whole_runs else file[1].run if by_name else None].append(file)
-    return [Unit(number, document, group) for number, group in enumerate(groups.values())]
+def _file_units(plan: TrainPlan, context: Context) -> list[FileUnit]:
+    settings, names, files = plan.document.settings, [], []
+    kinds, sources = plan.document.detector.training_inputs(settings), settings.inputs.given()
+    for name, matches in plan.files.items():
+        shared = shared_runs(matches)
+        names += [name] * len(matches)
+        files += [Part(match, sources[name], kinds[name], match.run in shared) for match in matches]
+    split = zip(names, split_files(files, PART_BYTES, PART_BYTES, context), strict=True)
+    parts = [(name, part) for name, own in split for part in own]
+    return [FileUnit(f"part_{number}", name, part) for number, (name, part) in enumerate(parts)]
 
 
-def _over_units(
-    stage: str, step: Callable[[Unit], R], units: list[Unit], selection: Selection, context: Context
-) -> list[tuple[Unit, R]]:
-    """A bad file fails alone: its unit is tried again without it. The results are in the order of the units."""
-    results = []
-    while units:
-        sizes = [sum(match.entry.size for _, match, _ in unit.files) for unit in units]
-        work, units = Work(step, units, sizes), []
-        for unit, result in context.run(stage, work):
-            if not isinstance(result, Failure):
-                results.append((unit, result))
-                continue
-            if result.storage:
-                raise StorageError(result.cause)
-            urls = [match.entry.url for _, match, _ in unit.files]
-            selection.failures.append(f"{result.path or ', '.join(urls[:3])}: {result.cause}")
+def _results(pipeline: Pipeline[U, R], selection: Selection, context: Context) -> list[tuple[U, R]]:
+    """In the order of the units. A bad file fails alone, and with all its parts."""
+    by_name, failed = {unit.name: result for unit, result in context.run(pipeline)}, set()
+    results = [(unit, by_name[unit.name]) for unit in pipeline.units]
+    for unit, result in results:
+        if isinstance(result, Failure) and result.storage:
+            raise StorageError(result.cause)
+        if isinstance(result, Failure) and unit.origin not in failed:
+            failed.add(unit.origin)
+            selection.failures.append(f"{unit.origin}: {result.cause}")
             selection.passing_failures.update([] if result.lasting else selection.failures[-1:])
-            rest = [file for file in unit.files if file[1].entry.url != result.path]
-            if len(rest) < len(urls) and {file[0] for file in rest} == {file[0] for file in unit.files}:
-                units.append(Unit(unit.number, unit.document, rest))
-    selection.failures.sort()
-    return sorted(results, key=lambda pair: pair[0].number)
+    return [(unit, result) for unit, result in results if not isinstance(result, Failure) and unit.origin not in failed]
 
 
-def _survey(conditions: Conditions, unit: Unit) -> Any:
-    return unit.document.detector.survey(unit.document.settings, conditions, unit)
+@dataclass
+class _Data:
+    block: Block
+
+    def batches(self, kind: str) -> Iterator[Batch]:
+        if kind in self.block.tables:
+            yield Batch(self.block.run, self.block.tables[kind])
 
 
-def _select(conditions: Conditions, calibration: Json, folder: str, unit: Unit) -> Selection:
-    settings = unit.document.settings
-    selection = Selection(simulated=unit.is_simulated())
-    rows = train_rows = 0
-    with Draft(f"{folder}/{unit.number}.parquet") as draft:
-        output = ParquetOutput(draft.path, most_group_rows=GROUP_ROWS)
-        for selected in unit.document.detector.select(settings, conditions, calibration, unit):
-            selection.runs[selected.run] += selected.tally
-            if selected.refusal:
-                selection.refused[selected.run] = selected.refusal
-            elif selected.table is not None and len(selected.table):
-                output.write(selected.table)
-                rows += len(selected.table)
-                train_rows += int(np.count_nonzero(split_of(column(selected.table, "key"), settings.split) == TRAIN))
-        if rows:
-            output.finish({})
-            selection.scratch.append(Scratch(draft.url, rows, train_rows, pq.read_metadata(draft.path).num_row_groups))
-            draft.publish()
+def _survey(document: Document[TrainSettings], conditions: Conditions, block: Block) -> Block:
+    return Block(block.run, {}, document.detector.survey(document.settings, conditions, _Data(block)))
+
+
+def _gather_facts(unit: FileUnit | RunUnit, blocks: Iterator[Block]) -> list[object]:
+    return [block.facts for block in blocks]
+
+
+def _select(document: Document[TrainSettings], conditions: Conditions, calibration: Json, block: Block) -> Block:
+    [selected] = document.detector.select(document.settings, conditions, calibration, _Data(block))
+    tables = {} if selected.refusal or selected.table is None else {"selected": selected.table}
+    return Block(block.run, tables, (Tally(CutFlow.rejecting(block.facts)) + selected.tally, selected.refusal))
+
+
+def _store(settings: TrainSettings, folder: str, unit: FileUnit | RunUnit, blocks: Iterator[Block]) -> Selection:
+    selection = Selection()
+
+    def tables() -> Iterator[pa.Table]:
+        for block in blocks:
+            tally, refusal = block.facts
+            selection.runs[block.run] += tally
+            selection.refused |= {block.run: refusal} if refusal else {}
+            yield from block.tables.values()
+
+    selection.scratch = write_scratch(tables(), f"{folder}/{unit.name}", settings.split, settings.training.workers)
     return selection
 
 
 def draw_sample(selection: Selection, settings: TrainSettings, context: Context) -> Sample:
     """The rows with the lowest keys, which are the same however the files were cut."""
-    rows = sum(scratch.rows for scratch in selection.scratch)
-    if not rows:
+    files = selection.scratch
+    if not (rows := sum(file.rows for file in files)):
         cuts = sum(selection.runs.values(), Tally()).cuts
         counts = ", ".join(f"{name}: {count:,}" for name, count in cuts.rejected.items() if count)
         headline = f"none of {cuts.events_in:,} events is left to train on" + (f" ({counts})" if counts else "")
         raise DataError("\n".join([headline, *selection.left_out()]))
-    step = partial(_lowest_keys, min(2**64 * SAMPLE_ROWS // rows, 2**64 - 1))
-    tables = context.run_all("Sampling", Work(step, selection.scratch, [64 * s.rows for s in selection.scratch]))
-    ordered = [table for _, table in sorted(tables, key=lambda pair: pair[0])]
-    sample = Sample.of(pa.concat_tables(ordered), settings.split, sum(s.train_rows for s in selection.scratch))
+    lowest = partial(_lowest_keys, min(2**64 * SAMPLE_ROWS // rows, 2**64 - 1))
+    tables = dict(context.run_all(each("Sampling", lowest, files, [64 * file.rows for file in files])))
+    joined = pa.concat_tables(tables[file.url] for file in files)
+    sample = Sample.of(joined, settings.split, sum(file.train_rows for file in files))
     if not (len(sample.train) and len(sample.validation) and len(sample.test)):
         raise DataError(f"only {rows} events passed the cuts: too few to split for training, validation and test")
     return sample
@@ -184,11 +166,3 @@ def draw_sample(selection: Selection, settings: TrainSettings, context: Context)
 def _lowest_keys(highest: int, scratch: Scratch) -> tuple[str, pa.Table]:
     tables = read_row_groups(scratch.url, range(scratch.row_groups))
     return scratch.url, pa.concat_tables([table.filter(column(table, "key") <= np.uint64(highest)) for table in tables])
-
-
-def read_row_groups(url: str, groups: range | list[int]) -> Iterator[pa.Table]:
-    fs, path = filesystem(url)
-    with fs.open(path, "rb") as file:
-        parquet = pq.ParquetFile(file)
-        for group in groups:
-            yield parquet.read_row_group(group, use_threads=False).replace_schema_metadata(None)

@@ -1,0 +1,168 @@
+"""Writes a file's results as drafts, and has those published. A split file's parts wait until all can be joined."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import IO
+
+import pyarrow as pa
+
+from rayrec.core.arrays import Json
+from rayrec.core.contract import Tally
+from rayrec.core.errors import DataError
+from rayrec.core.redact import redact
+from rayrec.core.settings import ReconstructSettings
+from rayrec.io.fingerprint import Fingerprint, Fingerprinter
+from rayrec.io.parquet_join import append_row_groups
+from rayrec.io.parquet_output import FORMAT_VERSION, ParquetOutput
+from rayrec.io.run_spill import RunSpill
+from rayrec.io.storage.publish import Draft
+from rayrec.io.storage.urls import ask, stat, with_retries
+from rayrec.report.sections import statuses
+from rayrec.workflow.job.load import Document
+from rayrec.workflow.pipeline import Block, Failed
+from rayrec.workflow.provenance import file_facts, stamp
+from rayrec.workflow.reconstruct.plan import FileWork
+from rayrec.workflow.reconstruct.publisher import Drafted, Published, Publisher
+from rayrec.workflow.reconstruct.stages import Models, Unit
+
+MOST_RUNS_PER_FILE = 10_000
+
+
+@dataclass
+class Results:
+    """What the blocks of a file, or of a part of it, add up to."""
+
+    with_results: bool
+    """Whether the output rows need a fingerprint too."""
+    tallies: dict[int, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    fingerprints: list[Fingerprint] = field(default_factory=list)
+    no_rows: pa.Table = None
+    waiting: dict[int, str] = field(default_factory=dict)
+    """By run, where a part's rows wait to be joined."""
+
+    def tables(self, blocks: Iterable[Block]) -> Iterator[tuple[int, pa.Table]]:
+        fingerprinter = Fingerprinter(of_results=True)
+        for block in blocks:
+            if (table := block.tables.get("results")) is None:
+                self.fingerprints = [block.facts, *([fingerprinter.finish()] if self.with_results else [])]
+                continue
+            self.count(block.run, block.facts)
+            self.no_rows = table.schema.empty_table()
+            if self.with_results:
+                fingerprinter.add_results(block.run, table)
+            if block.run != 0 or len(table):  # Run 0 without rows stands for events that have no run.
+                yield block.run, table
+
+    def count(self, run: int, tally: Tally) -> None:
+        self.tallies[run] += tally
+        if len(self.tallies) > MOST_RUNS_PER_FILE:
+            raise DataError(f"it has more than {MOST_RUNS_PER_FILE:,} runs; is its `run` column the right one?")
+
+
+@dataclass(frozen=True)
+class Sink:
+    document: Document[ReconstructSettings]
+    models: Models
+    publisher: Publisher
+    parts_prefix: str
+    """The start of the URLs at which parts wait."""
+
+    def __call__(self, unit: Unit, blocks: Iterator[Block]) -> Published | Results | None:
+        """None where the file changed meanwhile: it is still being written, and nothing of it is published."""
+        work, results = unit.work, Results(self.publisher.needs_results(unit.work))
+        with ExitStack() as cleanup:
+            try:
+                drafts = self._draft_runs(work, results, blocks, cleanup)
+            except (Failed, DataError) as error:
+                if not (isinstance(error, Failed) and error.failure.storage) and _has_changed(work):
+                    return None
+                raise
+            if unit.part.entries is None:
+                run = work.match.run or 0
+                drafts = drafts or {run: self._draft(work, results, run, [results.no_rows], cleanup)}
+                return self._publish(work, drafts, results)
+            for run, draft in drafts.items():
+                results.waiting[run] = draft.url = f"{self.parts_prefix}.{uuid.uuid4().hex}"
+                draft.publish(durably=False)
+            return results
+
+    def join(self, split: tuple[FileWork, list[Results]]) -> Published | None:
+        """Publishes what the file would have given unsplit."""
+        work, parts = split
+        whole = Results(parts[0].with_results)
+        for part in parts:
+            for run, tally in part.tallies.items():
+                whole.count(run, tally)
+        whole.fingerprints = [Fingerprint.joined(alike) for alike in zip(*(p.fingerprints for p in parts), strict=True)]
+        with ExitStack() as cleanup:
+            drafts = {}
+            for run in sorted({run for part in parts for run in part.waiting}):
+                holders = [part for part in parts if run in part.waiting]
+                drafts[run] = self._draft(work, whole, run, [holders[0].no_rows], cleanup)
+                append_row_groups(drafts[run].path, _opened(part.waiting[run] for part in holders))
+            return self._publish(work, drafts, whole)
+
+    def _publish(self, work: FileWork, drafts: dict[int, Draft], results: Results) -> Published | None:
+        publish = partial(self.publisher, work, Drafted(drafts, dict(results.tallies), results.fingerprints))
+        return None if _has_changed(work) else with_retries(publish, "")
+
+    def _draft_runs(
+        self, work: FileWork, results: Results, blocks: Iterable[Block], cleanup: ExitStack
+    ) -> dict[int, Draft]:
+        """The first run is written as it comes. Any others wait on disk, since a run may come back until the end."""
+        stream, ledger = results.tables(blocks), self.publisher.ledger
+        if (first := next(stream, None)) is None:
+            return {}
+        spill = RunSpill(cleanup.enter_context(Draft(f"{ledger.output}/spill", ledger.drafts)).path)
+
+        def of_first_run() -> Iterator[pa.Table]:
+            yield first[1]
+            for run, table in stream:
+                if run == first[0]:
+                    yield table
+                else:
+                    spill.add(run, table)
+
+        drafts = {first[0]: self._draft(work, results, first[0], of_first_run(), cleanup)}
+        return drafts | {run: self._draft(work, results, run, spill.tables(run), cleanup) for run in spill.runs}
+
+    def _draft(
+        self, work: FileWork, results: Results, run: int, tables: Iterable[pa.Table], cleanup: ExitStack
+    ) -> Draft:
+        ledger = self.publisher.ledger
+        draft = cleanup.enter_context(Draft(ledger.output_url(work.unit, run), ledger.drafts))
+        with closing(ParquetOutput(draft.path)) as output:
+            for table in tables:
+                output.write(table)
+            output.finish(self._footer(work, run, results.tallies[run]))
+        return draft
+
+    def _footer(self, work: FileWork, run: int, tally: Tally) -> Json:
+        choice, model, conditions = self.models.any_choice(run), self.models.any_for(run), self.publisher.conditions
+        used = {"id": model.id, "method": choice.method, "path": redact(choice.folder)}
+        return {
+            "format_version": FORMAT_VERSION,
+            **stamp(self.document.settings),
+            "algorithm": self.document.detector.algorithm,
+            "input": file_facts(work.match.entry),
+            "model": used | {"training_data": model.provenance.get("data")},
+            "conditions": {"common": conditions.common, "run": conditions.per_run.get(run)},
+            "cuts": asdict(tally.cuts),
+            "statuses": statuses(tally),
+            "work": asdict(work.own_mark),
+        }
+
+
+def _has_changed(work: FileWork) -> bool:
+    now = stat(work.match.entry.url)
+    return now is not None and now.stamp != work.match.entry.stamp
+
+
+def _opened(urls: Iterable[str]) -> Iterator[IO[bytes]]:
+    for url in urls:
+        with ask(url, lambda fs, path: fs.open(path, "rb", cache_type="none")) as file:
+            yield file
