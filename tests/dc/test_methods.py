@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from rayrec.core.errors import DataError
+from rayrec.core.statistics import fit_gaussian
 from rayrec.detectors.dc import DETECTOR
 from rayrec.detectors.dc.methods import held_out
 from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.methods.fits import Linear, Surface, corrupt
 from rayrec.detectors.dc.methods.held_out import HeldOut, hidden_of, six_copies
 from rayrec.detectors.dc.methods.surface import fit_surface
-from rayrec.detectors.dc.report.residuals import fit_gaussian
 from rayrec.networks.dense import layers_of
 from tests.dc import accuracy, chamber
 

@@ -8,7 +8,8 @@ import pytest
 from rayrec.core.contract import Tally, TrainingRecord
 from rayrec.core.page import Table
 from rayrec.detectors.dc import DETECTOR
-from rayrec.detectors.dc.monitoring.run_warnings import Closure, dead_regions
+from rayrec.detectors.dc.monitoring.checks import dead_regions
+from rayrec.detectors.dc.monitoring.tally import Closure
 from rayrec.detectors.dc.simulator import track_table
 from rayrec.report.render import render
 from tests.dc import chamber

@@ -1,6 +1,7 @@
 """The drift chambers' side of the detector contract."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import pyarrow as pa
 
@@ -15,8 +16,8 @@ from rayrec.detectors.dc.inputs import kinds
 from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.methods.fits import Linear, PaperAutoencoder, Surface
 from rayrec.detectors.dc.methods.held_out import HeldOut
-from rayrec.detectors.dc.monitoring import run_warnings
-from rayrec.detectors.dc.reconstruction import CompleteTracks, FindTracks
+from rayrec.detectors.dc.monitoring.checks import warnings_for
+from rayrec.detectors.dc.reconstruction import complete_tracks, find_tracks
 from rayrec.detectors.dc.report import monitoring, training
 from rayrec.detectors.dc.settings import ChamberReconstruction, ChamberSimulation, ChamberTraining
 from rayrec.detectors.dc.tracking.finding import Finder
@@ -74,14 +75,14 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
     def reconstructor(
         self, settings: ChamberReconstruction, conditions: Conditions, model: Model, method: str
     ) -> Reconstructor:
-        completer = Completer.of(model, method, settings.gpus)
+        surface, other = model.fits["surface"].state, None if method == "surface" else model.fits[method].state
+        completer = Completer(surface, other, "cuda" if settings.gpus and method == "autoencoder" else None)
         if settings.inputs.kind == "tracks":
-            return CompleteTracks(completer)
-        finder = Finder(model.fits["surface"].state, settings.finding)
-        return FindTracks(finder, completer, hits=settings.inputs.kind == "hits")
+            return partial(complete_tracks, completer)
+        return partial(find_tracks, Finder(surface, settings.finding), completer, settings.inputs.kind == "hits")
 
     def run_warnings(self, model: Model, tally: Tally) -> list[str]:
-        return run_warnings.run_warnings(model.fits["surface"].state, tally)
+        return warnings_for(model.fits["surface"].state, tally)
 
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
         return monitoring.sections(runs, model_of)

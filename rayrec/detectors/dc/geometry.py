@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from rayrec.core.arrays import Array
+
 SECTORS = 6
 SUPERLAYERS = 6
 LAYERS = 6
@@ -15,15 +17,25 @@ LOWEST_WIRE, HIGHEST_WIRE = 0.99, WIRES + 0.01
 TILT = np.radians(25.0)
 FIRST_LAYER_Z = np.array([229.36, 240.02, 353.73, 374.06, 492.05, 514.32])
 LAYER_GAP = np.array([1.159, 1.213, 1.866, 1.976, 2.806, 2.934])
+MIDDLE_Z = FIRST_LAYER_Z + (LAYERS - 1) / 2 * LAYER_GAP
 PITCH = np.array([1.345, 1.408, 2.166, 2.295, 3.256, 3.408])
 FIRST_WIRE_X = np.array([-84.30, -89.15, -129.35, -137.05, -183.81, -192.12])
 STEREO = np.radians([6.0, -6.0] * 3)
 
-_WIRES_PER_SLOPE = ((FIRST_LAYER_Z + 2.5 * LAYER_GAP) / PITCH).reshape(3, 2).mean(axis=1)
+_WIRES_PER_SLOPE = (MIDDLE_Z / PITCH).reshape(3, 2).mean(axis=1)
 _WIRE_ON_AXIS = (1 - FIRST_WIRE_X / PITCH).reshape(3, 2).mean(axis=1)
 STRAIGHT_SLOPE = float(_WIRES_PER_SLOPE[2] / _WIRES_PER_SLOPE[0])
 STRAIGHT_OFFSET = float(_WIRE_ON_AXIS[2] - STRAIGHT_SLOPE * _WIRE_ON_AXIS[0])
-"""A straight track's wire in region 3, as a line in its wire in region 1. A track's bend is its distance from that."""
+
+WIRES_PER_BIN = 2
+"""In the maps and the histogram of bends that monitor a run."""
+WIRE_BINS, BEND_BINS = WIRES // WIRES_PER_BIN, 50
+BEND_EDGES = (np.arange(BEND_BINS + 1) - BEND_BINS / 2) * WIRES_PER_BIN
 
 WIRE_COLUMNS = tuple(f"wire_{k}" for k in range(1, SUPERLAYERS + 1))
 CLUSTER_COLUMNS = tuple(f"cluster_{k}" for k in range(1, SUPERLAYERS + 1))
+
+
+def bend(region_1: Array, region_3: Array) -> Array:
+    """Wires between a track and a straight one from the target, in region 3. It takes each region's mean wire."""
+    return region_3 - STRAIGHT_SLOPE * region_1 - STRAIGHT_OFFSET

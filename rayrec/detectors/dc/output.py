@@ -1,12 +1,13 @@
 """The columns that reconstruction writes."""
 
-import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, described
 from rayrec.detectors.dc.geometry import CLUSTER_COLUMNS, WIRE_COLUMNS
+from rayrec.detectors.dc.inputs.clusters import Clusters
 from rayrec.detectors.dc.methods.completion import Completed
 from rayrec.detectors.dc.methods.surface_table import STATUSES
+from rayrec.detectors.dc.tracking.finding import Found
 from rayrec.io.buffers import to_arrow
 
 _EVENT = described("event", pa.int64(), "The event's number", nullable=False)
@@ -49,15 +50,17 @@ def _completion(done: Completed) -> list[pa.Array]:
     ]
 
 
-def tracks_table(event: Array, done: Completed) -> pa.Table:
-    return pa.Table.from_arrays([to_arrow(event), *_completion(done)], schema=TRACKS)
+def _table(schema: pa.Schema, columns: list[pa.Array], entry: Array | None) -> pa.Table:
+    rows = pa.Table.from_arrays(columns, schema=schema)
+    return rows if entry is None else rows.append_column(_ENTRY, to_arrow(entry))
 
 
-def found_table(event: Array, sector: Array, done: Completed, ids: Array, present: Array, score: Array) -> pa.Table:
-    clusters = [to_arrow(*pair) for pair in zip(ids, present, strict=True)]
-    columns = [to_arrow(event), to_arrow(sector), *_completion(done), *clusters, to_arrow(score.astype(np.float32))]
-    return pa.Table.from_arrays(columns, schema=FOUND)
+def tracks_table(event: Array, entry: Array | None, done: Completed) -> pa.Table:
+    return _table(TRACKS, [to_arrow(event), *_completion(done)], entry)
 
 
-def with_entries(rows: pa.Table, entry: Array) -> pa.Table:
-    return rows.append_column(_ENTRY, to_arrow(entry))
+def found_table(clusters: Clusters, found: Found, event: Array, sector: Array, done: Completed) -> pa.Table:
+    """Per track, `event` is an index in `clusters.events`, and `sector` counts from 0."""
+    ids = [to_arrow(clusters.id[rows], rows >= 0) for rows in found.members]
+    columns = [to_arrow(clusters.events[event]), to_arrow(sector + 1), *_completion(done), *ids, to_arrow(found.score)]
+    return _table(FOUND, columns, None if clusters.entries is None else clusters.entries[event])

@@ -8,9 +8,9 @@ from rayrec.core.contract import Selected, Tally
 from rayrec.core.cuts import CutFlow, Cuts
 from rayrec.core.inputs import Batch, event_identity
 from rayrec.core.split import identity_key
-from rayrec.detectors.dc.geometry import HIGHEST_WIRE, LOWEST_WIRE, SECTORS, SUPERLAYERS, WIRE_COLUMNS
+from rayrec.detectors.dc.geometry import SUPERLAYERS, WIRE_COLUMNS
 from rayrec.detectors.dc.inputs.clusters import REPEATED, tidy
-from rayrec.detectors.dc.methods.completion import refuse_scaled, wire_rows
+from rayrec.detectors.dc.inputs.kinds import in_chamber, wire_rows
 
 
 def select(batch: Batch, kind: str) -> Selected:
@@ -23,8 +23,7 @@ def select(batch: Batch, kind: str) -> Selected:
 
 def _from_tracks(table: pa.Table) -> tuple[Array, Cuts, tuple[str, ...]]:
     wires, events = wire_rows(table), run_starts(event_identity(table))
-    refuse_scaled(wires)
-    inside = np.all((wires >= LOWEST_WIRE) & (wires <= HIGHEST_WIRE), axis=0)
+    inside = in_chamber(wires).all(axis=0)
     complete = np.all((wires != 0) & ~np.isnan(wires), axis=0)
     cuts = Cuts(len(events))  # An event passes if any of its tracks does.
     cuts.require("a segment is missing", np.logical_or.reduceat(complete, events))
@@ -41,12 +40,9 @@ def _from_clusters(table: pa.Table, hits: bool) -> tuple[Array, Cuts, tuple[str,
     members = starts[np.diff(starts, append=len(rows)) == SUPERLAYERS, None] + np.arange(SUPERLAYERS)
     members = members[(layer[members] == np.arange(SUPERLAYERS)).all(axis=1)]
 
-    def in_event(sectors: Array) -> Array:
-        return np.bincount(sectors // SECTORS, minlength=len(clusters.events)) > 0
-
     cuts = Cuts(len(clusters.events))
     cuts.require(REPEATED, ~clusters.repeated)
-    cuts.require("no true track", in_event(sector))
-    cuts.require("no true track has six segments", in_event(sector[members[:, 0]]))
+    cuts.require("no true track", clusters.events_with(sector))
+    cuts.require("no true track has six segments", clusters.events_with(sector[members[:, 0]]))
     notes = ("rows whose wire is empty or outside 1 to 112 were left out",) if clusters.bad_wires else ()
     return clusters.wire[rows[members]].T, cuts, notes

@@ -1,4 +1,7 @@
-"""Particles from the target, bent by the solenoid and the torus, and the whole-wire hits that they leave."""
+"""Particles from the target, bent by the solenoid and the torus, and the whole-wire hits that they leave.
+
+Lengths are in cm, momenta in GeV and angles in radians. The fields are simple models, and not CLAS12's maps.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +14,10 @@ from rayrec.detectors.dc.settings import ChamberSimulation
 FIRST_EVENT_RUN = 101
 KICK = 0.3
 """Radians of bend per T·m, at 1 GeV."""
-TORUS_Z, TORUS_WIDTH = 365.0, 62.0
+TORUS_Z, TORUS_WIDTH, TORUS_FALLOFF, TORUS_TESLA_METRES = 365.0, 62.0, 140.0, 3.5
 SOLENOID_Z, SOLENOID_TESLA_METRES = 55.0, 2.5
+TARGET_HALF_LENGTH, LONGEST_STEP = 2.5, 25
+SCATTERING_GEV, AIR_RADIATION_LENGTH = 0.0136, 30_000
 DOUBLE_HIT = 0.012
 """A particle that passes this close to the edge of a cell, in wires, fires the neighbour too."""
 STAGGER = np.array([0.25, -0.25] * 3)
@@ -40,7 +45,10 @@ def track_table(wires: Array) -> pa.Table:
 
 
 def _crossings(settings: ChamberSimulation, count: int, rng: np.random.Generator) -> Array:
-    """Where each particle crosses each layer, in wires: (particle, superlayer, layer)."""
+    """Where each particle crosses each layer, in wires: (particle, superlayer, layer).
+
+    Over a step dz, the torus turns it by 0.3 q B dz / p, and air scatters it by σ = 13.6 MeV √(dz / X₀) / p.
+    """
     charge = rng.choice([-1.0, 1.0], count)
     theta = np.radians(rng.triangular(6.0, 14.0, 40.0, count))
     phi = rng.uniform(-1, 1, count) * np.radians(27.0) * (1 - np.radians(4.0) / theta)  # Between the coils.
@@ -50,19 +58,19 @@ def _crossings(settings: ChamberSimulation, count: int, rng: np.random.Generator
 
     # The solenoid turns the azimuth near the target, so that the track seems to start a little off the axis.
     aside = settings.solenoid * bend * SOLENOID_TESLA_METRES * np.tan(theta) * SOLENOID_Z / 2
-    vertex = rng.uniform(-2.5, 2.5, count)
+    vertex = rng.uniform(-TARGET_HALF_LENGTH, TARGET_HALF_LENGTH, count)
     radial, along = np.sin(theta) * np.cos(phi), np.cos(theta)
     forward = radial * np.sin(g.TILT) + along * np.cos(g.TILT)
     slope = np.array([radial * np.cos(g.TILT) - along * np.sin(g.TILT), np.sin(theta) * np.sin(phi)]) / forward
     position = np.array([-vertex * np.sin(g.TILT), aside]) - slope * vertex * np.cos(g.TILT)
 
     crossings, z = np.empty((count, g.SUPERLAYERS, g.LAYERS)), 0.0
-    for k, middle in enumerate(g.FIRST_LAYER_Z + 2.5 * g.LAYER_GAP):
-        steps = int(np.ceil((middle - z) / 25))
+    for k, middle in enumerate(g.MIDDLE_Z):
+        steps = int(np.ceil((middle - z) / LONGEST_STEP))
         for step in [(middle - z) / steps] * steps:
             position += slope * step / 2
             slope += _torus_turn(position, z + step / 2) * settings.field * bend * step
-            slope += rng.normal(0, 0.0136 * np.sqrt(step / 30_000), slope.shape) / momentum  # Scattering in air.
+            slope += rng.normal(0, SCATTERING_GEV * np.sqrt(step / AIR_RADIATION_LENGTH), slope.shape) / momentum
             position += slope * step / 2
             z += step
         across = np.array([1.0, -np.tan(g.STEREO[k])])
@@ -72,11 +80,11 @@ def _crossings(settings: ChamberSimulation, count: int, rng: np.random.Generator
 
 
 def _torus_turn(position: Array, z: float) -> Array:
-    """T·m per cm, away from the beam line: about 2.8 T·m in all at 5°, and 0.6 at 40°."""
+    """T·m per cm at (x, y) and z, away from the beam line: about 2.8 T·m in all at 5°, and 0.6 at 40°."""
     outward = np.array([position[0] * np.cos(g.TILT) + z * np.sin(g.TILT), position[1]])
     radius = np.maximum(np.hypot(*outward), 1.0)
     profile = np.exp(-0.5 * ((z - TORUS_Z) / TORUS_WIDTH) ** 2) / (TORUS_WIDTH * np.sqrt(2 * np.pi))
-    return np.asarray(outward / radius * 3.5 * np.exp(-radius / 140.0) * profile)
+    return np.asarray(outward / radius * TORUS_TESLA_METRES * np.exp(-radius / TORUS_FALLOFF) * profile)
 
 
 def _hits(crossings: Array, efficiency: float, rng: np.random.Generator) -> Array:

@@ -21,6 +21,9 @@ _COOKINGS = {
 }
 KEPT_BY = {bank: f"{cooking}; DSTs and decoded files lack it" for bank, cooking in _COOKINGS.items()}
 
+IDS_PER_EVENT = 2**16
+"""A cluster's id has 16 bits, so entry × this + id is a key for the whole file."""
+
 Rows = tuple[Array, Arrays, dict[str, Array]]
 """Each row's entry, the columns, and the entries that cannot be used, by cause."""
 
@@ -52,8 +55,8 @@ def _banks(columns: Mapping[str, tuple[str, ...]], to_rows: Callable[[Mapping[st
 
 def _plain(bank: str, cluster: str, wire: str, true_track: str | None = None) -> Banks:
     """A bank with a row per cluster, or per hit."""
-    names = {"sector": ("sector", np.int32), "superlayer": ("superlayer", np.int32), "cluster": (cluster, np.int64)}
-    sources: dict[str, tuple[str, type]] = {**names, "wire": (wire, np.float32)}
+    sources: dict[str, tuple[str, type]] = {name: (name, np.int32) for name in ("sector", "superlayer")}
+    sources |= {"cluster": (cluster, np.int64), "wire": (wire, np.float32)}
     if true_track:
         sources["true_track"] = (true_track, np.float64)
 
@@ -69,8 +72,8 @@ def _joined(tables: Mapping[str, pa.Table]) -> tuple[Array, Array, Array, dict[s
     tracks, clusters = tables[TB_TRACKS], tables[TB_CLUSTERS]
     entry = column(tracks, "entry")
     members = np.column_stack([column(tracks, name) for name in MEMBERS]).astype(np.int64)
-    keys = np.append(column(clusters, "entry") * 2**16 + column(clusters, "id"), np.iinfo(np.int64).max)
-    order, wanted = np.argsort(keys, kind="stable"), entry[:, None] * 2**16 + members
+    keys = np.append(column(clusters, "entry") * IDS_PER_EVENT + column(clusters, "id"), np.iinfo(np.int64).max)
+    order, wanted = np.argsort(keys, kind="stable"), entry[:, None] * IDS_PER_EVENT + members
     rows = order[np.searchsorted(keys, wanted, sorter=order)]
     found = (members > 0) & (keys[rows] == wanted)
     layer = np.append(column(clusters, "superlayer"), 0)[rows] - 1

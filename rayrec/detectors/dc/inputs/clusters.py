@@ -8,8 +8,8 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, column, run_starts
 from rayrec.core.errors import DataError
 from rayrec.core.inputs import event_identity
-from rayrec.detectors.dc.geometry import HIGHEST_WIRE, LOWEST_WIRE, SECTORS, SUPERLAYERS
-from rayrec.detectors.dc.methods.completion import refuse_scaled
+from rayrec.detectors.dc.geometry import SECTORS, SUPERLAYERS
+from rayrec.detectors.dc.inputs.kinds import in_chamber, refuse_scaled
 
 REPEATED = "a cluster id is repeated"
 WIDEST_CLUSTER = 20
@@ -35,6 +35,10 @@ class Clusters:
     track: Array
     """The true track, or 0."""
 
+    def events_with(self, sectors: Array) -> Array:
+        """Per event: whether it holds any of these sectors, each given as `plane // 6`."""
+        return np.bincount(sectors // SECTORS, minlength=len(self.events)) > 0
+
 
 def _from_zero(table: pa.Table, name: str, count: int) -> Array:
     values = column(table, name)
@@ -45,19 +49,18 @@ def _from_zero(table: pa.Table, name: str, count: int) -> Array:
 
 
 def tidy(table: pa.Table, hits: bool) -> Clusters:
-    """With `hits`, a cluster's wire is the mean of its rows: the paper's equation 2."""
+    """With `hits`, a cluster's wire is the mean of its N rows, Σ wᵢ / N: equation 2 of Gavalian's paper."""
     identities, first_rows, index = np.unique(event_identity(table), return_index=True, return_inverse=True)
     events, entries = column(table, "event")[first_rows], identities if "entry" in table.column_names else None
     plane = (index * SECTORS + _from_zero(table, "sector", SECTORS)) * SUPERLAYERS
     plane += _from_zero(table, "superlayer", SUPERLAYERS)
-    ids, wire = column(table, "cluster"), column(table, "wire")
-    refuse_scaled(wire)
+    ids, wire = column(table, "cluster"), refuse_scaled(column(table, "wire"))
     track = np.zeros(len(table))
     if "true_track" in table.column_names:
         track = np.fmax(column(table, "true_track"), 0)
 
     used = ids >= 0 if hits else np.ones(len(table), dtype=bool)  # CLAS12 gives hits outside any cluster the id -1.
-    sound = (wire >= LOWEST_WIRE) & (wire <= HIGHEST_WIRE)
+    sound = in_chamber(wire)
     rows = np.flatnonzero(used & sound)
     # True tracks may share a cluster, which then has a row for each.
     rows = rows[np.lexsort((ids[rows], plane[rows]) if hits else (track[rows], ids[rows], plane[rows]))]
@@ -73,7 +76,7 @@ def tidy(table: pa.Table, hits: bool) -> Clusters:
     else:
         repeated[plane[starts[sizes > 1]] // (SECTORS * SUPERLAYERS)] = True
 
-    # The bits of a positive float sort as the float does.
+    # One key sorts by plane and then wire, since the 31 bits of a positive float32 sort as the float does.
     order = np.argsort(plane << 31 | wire.view(np.int32), kind="stable")
     order = order[~repeated[plane[order] // (SECTORS * SUPERLAYERS)]]
     bad_wires = int(np.count_nonzero(used & ~sound))

@@ -1,15 +1,11 @@
 """Fills in the missing wire of tracks, with any method."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
-from rayrec.core.arrays import Array, Arrays, column
-from rayrec.core.errors import DataError
-from rayrec.core.method import Model
-from rayrec.detectors.dc.geometry import WIRE_COLUMNS, WIRES
+from rayrec.core.arrays import Array, Arrays
+from rayrec.detectors.dc.geometry import WIRES
 from rayrec.detectors.dc.methods import surface_table
 from rayrec.networks.dense import dense, layers_of
 
@@ -20,25 +16,10 @@ class Completed:
     """(superlayer, row), NaN where unknown. The others have a value per row."""
     missing: Array
     sigma: Array
-    """It has no meaning where `missing` is 0."""
+    """The error of the inferred wire, in wires. It has no meaning where `missing` is 0."""
     status: Array
     chi2: Array
     """How well five wires fit a track, or NaN where there were not five."""
-
-
-def dense_predictor(state: Arrays, device: str | None = None) -> Callable[[Array], Array]:
-    return dense(layers_of(state, "dense."), device)
-
-
-def wire_rows(table: pa.Table) -> Array:
-    """A copy of the wire columns, as (superlayer, row)."""
-    return np.stack([column(table, name) for name in WIRE_COLUMNS], dtype=np.float32)
-
-
-def refuse_scaled(wires: Array) -> None:
-    """Catches wires that were divided by 112, as networks often take them."""
-    if not (wires[..., :64] > 2).any() and not (wires > 2).any() and np.count_nonzero((wires > 0) & (wires < 0.99)) > 3:
-        raise DataError(f"the wires look scaled to 0..1; multiply them by {WIRES}, so that they run from 1 to {WIRES}")
 
 
 class Completer:
@@ -47,12 +28,7 @@ class Completer:
     def __init__(self, surface: Arrays, other: Arrays | None = None, device: str | None = None) -> None:
         self._surface = surface_table.for_kernels(surface)
         self._sigma_scale = (other or surface)["sigma_scale"].copy()
-        self._network = dense_predictor(other, device) if other else None
-
-    @classmethod
-    def of(cls, model: Model, method: str, gpus: int = 0) -> "Completer":
-        other = None if method == "surface" else model.fits[method].state
-        return cls(model.fits["surface"].state, other, "cuda" if gpus and method == "autoencoder" else None)
+        self._network = dense(layers_of(other, "dense."), device) if other else None
 
     def __call__(self, wires: Array) -> Completed:
         """Takes over `wires`: float32 (superlayer, row), with 0 or NaN for a missing one."""
@@ -68,6 +44,6 @@ class Completer:
             inputs[layers, each] = 0
             wires[layers, rows] = inferred = self._network(inputs)[layers, each]
             sigma[rows] = self._sigma_scale[layers]
-            doubt = np.where(status[rows] == surface_table.POOR_FIT, surface_table.POOR_FIT, surface_table.OK)
-            status[rows] = np.where((inferred < 1) | (inferred > WIRES), surface_table.OUTSIDE_CHAMBER, doubt)
+            fit_status = np.where(status[rows] == surface_table.POOR_FIT, surface_table.POOR_FIT, surface_table.OK)
+            status[rows] = np.where((inferred < 1) | (inferred > WIRES), surface_table.OUTSIDE_CHAMBER, fit_status)
         return Completed(wires, missing, sigma, status, chi2)

@@ -10,13 +10,13 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.method import Method, Network, TrainingDefaults
 from rayrec.core.split import Sample, identity_key
-from rayrec.detectors.dc.geometry import SUPERLAYERS
+from rayrec.detectors.dc.geometry import BEND_EDGES, SUPERLAYERS, bend
 from rayrec.detectors.dc.methods import held_out
-from rayrec.detectors.dc.methods.completion import Completer, dense_predictor
+from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.methods.held_out import Predictor, hidden_of, six_copies, wires_of
 from rayrec.detectors.dc.methods.linear import inliers, linear_guess, principal_axes
-from rayrec.detectors.dc.monitoring.tally import bend_counts
 from rayrec.detectors.dc.settings import Corruption
+from rayrec.networks.dense import dense, layers_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,7 +29,13 @@ class Surface(Method):
         from rayrec.detectors.dc.methods.surface import fit_surface
 
         state = held_out.cross_validate(sample, fit_surface, _surface_predictor)
-        return state | {"bend": bend_counts(wires_of(sample.train, sample.validation, sample.test))}
+        return state | {"bend": _bend_counts(wires_of(sample.train, sample.validation, sample.test))}
+
+
+def _bend_counts(tracks: Array) -> Array:
+    """The histogram of bends that runs are held against, rounded as theirs is. The outer bins hold all beyond."""
+    regions = tracks.reshape(-1, 3, 2).mean(axis=2, dtype=np.float32).astype(float)
+    return np.histogram(bend(regions[:, 0], regions[:, 2]).clip(*BEND_EDGES[[0, -1]]), BEND_EDGES)[0]
 
 
 def _surface_predictor(state: Arrays) -> Predictor:
@@ -43,7 +49,7 @@ def _surface_predictor(state: Arrays) -> Predictor:
 
 
 def _dense_predictor(state: Arrays) -> Predictor:
-    network = dense_predictor(state)
+    network = dense(layers_of(state, "dense."))
     return lambda tracks: (hidden_of(network(six_copies(tracks))), np.ones(tracks.shape))
 
 
@@ -67,7 +73,7 @@ class Linear(Method):
 
 
 def corrupt(table: pa.Table, corruption: Corruption) -> Arrays:
-    """The paper's equation 7 (`all`) or 6 (`random`). The hidden wire follows from the track's key."""
+    """Gavalian's equation 7 (`all`) or 6 (`random`). The hidden wire follows from the track's key."""
     tracks = wires_of(table).astype(np.float32)
     if corruption == "all":
         return {"inputs": np.ascontiguousarray(six_copies(tracks).T), "targets": tracks.repeat(SUPERLAYERS, axis=0)}
@@ -79,11 +85,15 @@ GATE = 300.0
 """A weight that a wire of 1 or more needs to switch a unit off."""
 KEPT_WIRE_WEIGHT = 0.02
 EXAMPLES_SEEN = 120_000
+MOST_FOR_START = 100_000
 
 
 @dataclass(frozen=True)
 class PaperAutoencoder(Method):
-    """6-12-6-12-6 on the six wires, with 0 for the missing one."""
+    """6-12-6-12-6 on the six wires, with 0 for the missing one.
+
+    Table 1 of G. Gavalian, "Auto-encoders for Track Reconstruction in Drift Chambers for CLAS12".
+    """
 
     corruption: Corruption = "all"
     is_network = True
@@ -91,8 +101,8 @@ class PaperAutoencoder(Method):
     def prepare(self, sample: Sample) -> Arrays:
         """First weights at which the network is the linear fit, and the size of each layer's values."""
         held_out.require_tracks(sample)
-        wires = inliers(wires_of(sample.train.slice(0, 100_000)))
-        inputs = corrupt(sample.train.slice(0, 100_000), self.corruption)["inputs"].astype(float)
+        rows = sample.train.slice(0, MOST_FOR_START)
+        wires, inputs = inliers(wires_of(rows)), corrupt(rows, self.corruption)["inputs"].astype(float)
         guess, middle, (widths, axes) = linear_guess(wires), wires.mean(axis=0), principal_axes(wires)
         one, none, lift = np.eye(SUPERLAYERS), np.zeros(SUPERLAYERS), np.full(SUPERLAYERS, 20.0)
         whiten = axes / widths[:, None]
@@ -133,12 +143,12 @@ class PaperAutoencoder(Method):
 
         module: Any = self.network(state).module
         load_weights(module, state)
-        dense, truth = _dense_state(module.plain()), wires_of(sample.test.slice(0, held_out.MOST_TRACKS))
-        return dense | held_out.calibrate(truth, *_dense_predictor(dense)(truth))
+        plain, truth = _dense_state(module.plain()), wires_of(sample.test.slice(0, held_out.MOST_TRACKS))
+        return plain | held_out.calibrate(truth, *_dense_predictor(plain)(truth))
 
 
 def _loss(module: Any, batch: "dict[str, Tensor]") -> "Tensor":
-    """The squared error in wires, nearly all of it from the hidden wire. Past 1 wire it grows linearly."""
+    """Huber's loss: the squared error in wires, nearly all of it from the hidden wire, and linear past 1 wire."""
     from torch.nn.functional import huber_loss
 
     errors = huber_loss(module(batch["inputs"]), batch["targets"], reduction="none")

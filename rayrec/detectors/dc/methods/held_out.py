@@ -9,13 +9,13 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.errors import DataError
 from rayrec.core.split import Sample, identity_key
+from rayrec.core.statistics import ONE_SIGMA, half_width
 from rayrec.detectors.dc.geometry import SUPERLAYERS, WIRE_COLUMNS
 
-FEWEST_TRACKS = 100
+FEWEST_TRACKS, FEWEST_PER_SET = 100, 10
 MOST_TRACKS = 10_000
 """The most held-out tracks. A sample no larger is cross-validated whole; a larger one holds out test tracks."""
 FOLDS = 10
-ONE_SIGMA = 0.6827
 
 Predictor = Callable[[Array], tuple[Array, Array]]
 """Takes complete tracks. Gives each wire as inferred from the other five, and its error up to a factor."""
@@ -40,12 +40,15 @@ def require_tracks(sample: Sample) -> None:
     count = len(np.unique(np.concatenate([column(t, "key") for t in (sample.train, sample.validation, sample.test)])))
     if count < FEWEST_TRACKS:
         raise DataError(f"there are {count} different complete tracks; training needs {FEWEST_TRACKS}, better 1,000")
-    if min(len(sample.train), len(sample.test)) < 10:
-        raise DataError("the split leaves fewer than 10 tracks for training or for testing")
+    if min(len(sample.train), len(sample.test)) < FEWEST_PER_SET:
+        raise DataError(f"the split leaves fewer than {FEWEST_PER_SET} tracks for training or for testing")
 
 
 def calibrate(truth: Array, inferred: Array, sigma: Array) -> Arrays:
-    """`sigma_scale` per superlayer. So that coverage is a real check, each half's stored sigma is the other half's."""
+    """`sigma_scale`: per superlayer, the 68% quantile of |inferred − truth| / sigma, all (track, superlayer) in wires.
+
+    So that coverage is a real check, each half's stored sigma takes the other half's scale.
+    """
     error = inferred - truth
     pulls, odd = abs(error) / sigma, np.arange(len(error)) % 2 == 1
     scale, from_odd, from_even = (np.nanquantile(p, ONE_SIGMA, axis=0) for p in (pulls, pulls[odd], pulls[~odd]))
@@ -77,7 +80,7 @@ def cross_validate(sample: Sample, fit: Callable[[Array], Arrays], predictor: Ca
 
 @dataclass(frozen=True)
 class HeldOut:
-    """(tracks, superlayer), the test set first. NaN where the method gave no answer."""
+    """(track, superlayer) in wires, the test set first. NaN where the method gave no answer."""
 
     error: Array
     sigma: Array
@@ -91,7 +94,7 @@ class HeldOut:
         error = abs(self.error[answered])
         return {
             "rms_wires": float(np.sqrt(np.mean(error**2))),
-            "half_width_68_wires": float(np.quantile(error, ONE_SIGMA)),
+            "half_width_68_wires": half_width(error),
             "within_1_sigma": float(np.mean(error < self.sigma[answered])),
             "answered": float(answered.mean()),
             "held_out_tracks": len(self.error),

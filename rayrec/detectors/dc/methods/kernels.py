@@ -12,28 +12,16 @@ from numba import njit
 
 from rayrec.core.arrays import Array
 from rayrec.core.compiling import F, compiled_with
-from rayrec.detectors.dc.geometry import HIGHEST_WIRE, LOWEST_WIRE, STRAIGHT_OFFSET, STRAIGHT_SLOPE, WIRES
-from rayrec.detectors.dc.methods.surface_table import (
-    HOPELESS_CHI2,
-    KNOWN,
-    NO_TRACK,
-    OFF_THE_GRID,
-    OK,
-    OUTSIDE_CHAMBER,
-    POOR_CHI2,
-    POOR_FIT,
-    RARE,
-    RARITY,
-    TOO_MANY_MISSING,
-    WIRE_BINS,
-    WIRE_OUT_OF_RANGE,
-    WIRES_PER_BIN,
-    Frame,
-    Row,
-)
+from rayrec.detectors.dc.geometry import HIGHEST_WIRE, LOWEST_WIRE, WIRES
+from rayrec.detectors.dc.methods import surface_table as table
+from rayrec.detectors.dc.methods.surface_table import Frame, Row
 
-SIGMA_TAILS = np.float32(12)
-"""The fewer, the more that a poor fit of five wires widens the error of the sixth."""
+STUDENT_DOF = np.float32(12)
+"""A poor fit of five wires widens the sixth's error as for a Student-t: σ² = variance (dof + chi²) / (dof + 2)."""
+GAP, BAD_WIRE = 32, 256
+"""A row's faults add up to one number, so that the loops run on vectors. A missing wire adds GAP and its superlayer,
+from 0, and a wire outside the chamber adds BAD_WIRE. Six of one kind stay below the next."""
+SUPERLAYER_BITS = GAP - 1
 BLOCK = 512
 ZERO, ONE, TINY, UNKNOWN = np.array([0, 1, 1e-30, np.inf], np.float32)
 """A Python number would turn float32 arithmetic into float64."""
@@ -71,23 +59,31 @@ def cell_of(frame: Frame, w: Row) -> int:
     )
     x, y, z = np.floor(_affine(grid[0], w)), np.floor(_affine(grid[1], w)), np.floor(_affine(grid[2], w))
     inside = (x >= ZERO) & (x < nx) & (y >= ZERO) & (y < ny) & (z >= ZERO) & (z < nz)
-    return int(np.int32((x * ny + y) * nz + z if inside else np.float32(OFF_THE_GRID)))
+    return int(np.int32((x * ny + y) * nz + z if inside else np.float32(table.OFF_THE_GRID)))
 
 
 @inlined
 def residuals_in(cell: Array, w: Row, k: int) -> Row:
-    """Three residuals, and their slopes in wire k."""
+    """The three residuals of wires `w` from a cell's plane, in σ, and their slopes in wire k, in σ per wire."""
     first, second, third, at = cell, cell[7:], cell[14:], np.uint64(k)
     return _affine(first, w), _affine(second, w), _affine(third, w), first[at], second[at], third[at]
 
 
 @inlined
 def solve(a: float, b: float, c: float, da: float, db: float, dc: float) -> tuple[float, float, float]:
-    """The wire that makes the residuals least, its variance, and the chi² that is left."""
+    """The wire x that minimises chi² = |r + x d|², its variance in wires², and that chi².
+
+    r = (a, b, c) and d = (da, db, dc) are `residuals_in` with that wire at 0. x = −r·d / d², with variance 1 / d².
+    """
     variance = ONE / (TINY + da * da + db * db + dc * dc)
     wire = -(a * da + b * db + c * dc) * variance
     a, b, c = a + wire * da, b + wire * db, c + wire * dc
     return wire, variance, a * a + b * b + c * c
+
+
+@inlined
+def _is_empty(wire: float) -> bool:
+    return bool((wire == ZERO) | (wire != wire))
 
 
 @inlined
@@ -115,80 +111,51 @@ def complete_rows(
 ) -> None:
     """Fills in `wires`, of shape (6, rows), in place, and the four arrays after it. An unknown value becomes NaN."""
     block, numbers, fit = space
-    gaps, places = numbers[0], numbers[1]
+    faults, places = numbers[0], numbers[1]
     for start in range(0, wires.shape[1], BLOCK):
         n = min(BLOCK, wires.shape[1] - start)
-        # A gap adds 32 and its superlayer, and a wire outside the chamber adds 256.
         for i in range(n):
-            gaps[i] = 0
+            faults[i] = 0
         for j in range(6):
             given, kept = wires[j, start:], block[j * BLOCK :]
             for i in range(n):
-                empty = (given[i] == ZERO) | (given[i] != given[i])
+                empty = _is_empty(given[i])
                 sound = (given[i] >= np.float32(LOWEST_WIRE)) & (given[i] <= np.float32(HIGHEST_WIRE))
                 kept[i] = ZERO if empty else given[i]
-                gaps[i] += np.int32(32 + j if empty else 0 if sound else 256)
+                faults[i] += np.int32(GAP + j if empty else 0 if sound else BAD_WIRE)
         for i in range(n):
             places[i] = cell_of(frame, _row(block, i))
 
         rarity, scale = fit[6 * BLOCK :], fit[7 * BLOCK :]
         for i in range(n):
-            if gaps[i]:
-                cell, k = cells[np.uint64(places[i])], min(gaps[i] & 31, 5)
+            if faults[i]:
+                cell, k = cells[np.uint64(places[i])], min(faults[i] & SUPERLAYER_BITS, 5)
                 residuals = residuals_in(cell, _row(block, i), k)
-                rarity[i], scale[i] = cell[RARITY] if cell[KNOWN] else UNKNOWN, sigma_scale[np.uint64(k)]
+                rarity[i], scale[i] = cell[table.RARITY] if cell[table.KNOWN] else UNKNOWN, sigma_scale[np.uint64(k)]
                 fit[i], fit[i + BLOCK], fit[i + 2 * BLOCK] = residuals[:3]
                 fit[i + 3 * BLOCK], fit[i + 4 * BLOCK], fit[i + 5 * BLOCK] = residuals[3:]
 
         filled, errors, misfits = block, sigma[start:], chi2[start:]
         for i in range(n):
             wire, variance, misfit = solve(*_row(fit, i))
-            errors[i] = scale[i] * math.sqrt(variance * (SIGMA_TAILS + misfit) * np.float32(1 / (SIGMA_TAILS + 2)))
+            errors[i] = scale[i] * math.sqrt(variance * (STUDENT_DOF + misfit) * np.float32(1 / (STUDENT_DOF + 2)))
             filled[i], misfits[i] = wire, misfit if rarity[i] < UNKNOWN else UNKNOWN
-        _judge(n, gaps, rarity, filled, misfits, missing[start:], status[start:])
+        _assign_status(faults[:n], rarity, filled, misfits, missing[start:], status[start:])
         for j in range(6):
             given = wires[j, start:]
             for i in range(n):
-                given[i] = filled[i] if (given[i] == ZERO) | (given[i] != given[i]) else given[i]
+                given[i] = filled[i] if _is_empty(given[i]) else given[i]
 
 
 @inlined
-def _judge(n: int, gaps: Array, rarity: Array, filled: Array, chi2: Array, missing: Array, status: Array) -> None:
-    for i in range(n):
-        one_gap = gaps[i] >> 5 == 1
-        answered = one_gap & (chi2[i] <= HOPELESS_CHI2)
-        verdict = POOR_FIT if (chi2[i] > POOR_CHI2) | (rarity[i] > RARE) else OK
-        verdict = OUTSIDE_CHAMBER if (filled[i] < 1) | (filled[i] > WIRES) else verdict
-        unanswered = WIRE_OUT_OF_RANGE if gaps[i] >= 256 else TOO_MANY_MISSING if gaps[i] else OK
-        status[i] = verdict if answered else NO_TRACK if one_gap else unanswered
-        missing[i] = (gaps[i] & 31) + 1 if answered else 0
+def _assign_status(faults: Array, rarity: Array, filled: Array, chi2: Array, missing: Array, status: Array) -> None:
+    for i in range(len(faults)):
+        one_gap = (faults[i] & ~SUPERLAYER_BITS) == GAP
+        answered = one_gap & (chi2[i] <= table.NO_TRACK_CHI2)
+        verdict = table.POOR_FIT if (chi2[i] > table.POOR_CHI2) | (rarity[i] > table.POOR_RARITY) else table.OK
+        verdict = table.OUTSIDE_CHAMBER if (filled[i] < 1) | (filled[i] > WIRES) else verdict
+        fault = table.WIRE_OUT_OF_RANGE if faults[i] >= BAD_WIRE else table.TOO_MANY_MISSING if faults[i] else table.OK
+        status[i] = verdict if answered else table.NO_TRACK if one_gap else fault
+        missing[i] = (faults[i] & SUPERLAYER_BITS) + 1 if answered else 0
         filled[i] = filled[i] if answered else np.float32(np.nan)
         chi2[i] = chi2[i] if one_gap else np.float32(np.nan)
-
-
-@compiled
-def count_tracks(
-    wires: Array, missing: Array, status: Array, sector: Array, places: Array, counts: Array, bend_bins: int
-) -> None:
-    """Adds good tracks to `counts`: a bin for the other tracks, then the bend's, then the maps'.
-
-    The maps are by sector, superlayer, wire and whether it was inferred. `places` is working space for a block.
-    """
-    for start in range(0, wires.shape[1], BLOCK):
-        n = min(BLOCK, wires.shape[1] - start)
-        lacks, verdict, side = missing[start:], status[start:], sector[start:]
-        for j in range(7):
-            if j < 6:
-                given = wires[j, start:]
-                for i in range(n):
-                    wire = np.int32((given[i] - np.float32(0.5)) * np.float32(1 / WIRES_PER_BIN))
-                    place = 1 + bend_bins + ((side[i] * 6 + j) * WIRE_BINS + wire) * 2 + (lacks[i] == j + 1)
-                    places[i] = place if verdict[i] == OK else 0
-            else:
-                w1, w2, w5, w6 = wires[0, start:], wires[1, start:], wires[4, start:], wires[5, start:]
-                for i in range(n):
-                    bend = (w5[i] + w6[i] - STRAIGHT_SLOPE * (w1[i] + w2[i])) / 2 - STRAIGHT_OFFSET
-                    place = 1 + min(max(int(np.int32(bend / WIRES_PER_BIN + bend_bins / 2)), 0), bend_bins - 1)
-                    places[i] = place if verdict[i] == OK else 0
-            for i in range(n):
-                counts[places[i]] += 1

@@ -1,4 +1,4 @@
-"""What the tracks' mean and covariance alone can say."""
+"""What the tracks' mean and covariance alone can say. `wires` is always (track, superlayer), in wires."""
 
 import numpy as np
 
@@ -6,8 +6,10 @@ from rayrec.core.arrays import Array
 from rayrec.core.errors import DataError
 from rayrec.detectors.dc.geometry import SUPERLAYERS
 
-FARTHEST = 150.0
+MAX_MAHALANOBIS2 = 150.0
 """The squared Mahalanobis distance past which six wires are no track. Real tracks reach about 80."""
+MOST_TRIMMED = 100_000
+"""The core of the tracks is found among this many."""
 
 SEARCH_ORDER = np.array([[j for j in range(SUPERLAYERS) if j != k] + [k] for k in range(SUPERLAYERS)])
 """Row k lists the superlayers with k last."""
@@ -22,19 +24,23 @@ def principal_axes(points: Array) -> tuple[Array, Array]:
     return np.sqrt(variances[::-1]), axes * np.sign(axes[:, -1:] + 1e-12)
 
 
+def mahalanobis2(wires: Array, reference: Array) -> Array:
+    """(w − μ)ᵀ C⁻¹ (w − μ) for each track w, with the mean μ and the covariance C of the reference tracks."""
+    widths, axes = principal_axes(reference)
+    return np.asarray((((wires - reference.mean(axis=0)) @ (axes.T / widths)) ** 2).sum(axis=1))
+
+
 def inliers(wires: Array) -> Array:
     """Without the wrong tracks, even a few of which would swamp the narrow directions."""
-    core = wires[:100_000]
-    for keep in (0.9, 0.9, 0.9, 0.9, 0.97, 0.99):
-        widths, axes = principal_axes(core)
-        middle = core.mean(axis=0)
-        distance = (((wires[:100_000] - middle) @ (axes.T / widths)) ** 2).sum(axis=1)
-        core = wires[:100_000][distance <= min(np.quantile(distance, keep), FARTHEST)]
-    return np.asarray(wires[(((wires - middle) @ (axes.T / widths)) ** 2).sum(axis=1) < 2 * FARTHEST])
+    sample = core = wires[:MOST_TRIMMED]
+    for share_kept in (0.9, 0.9, 0.9, 0.9, 0.97, 0.99):
+        reference, distance = core, mahalanobis2(sample, core)
+        core = sample[distance <= min(np.quantile(distance, share_kept), MAX_MAHALANOBIS2)]
+    return np.asarray(wires[mahalanobis2(wires, reference) < 2 * MAX_MAHALANOBIS2])
 
 
 def linear_guess(wires: Array) -> Array:
-    """Row k gives wire k by least squares: a weight for each other wire, 0 for itself, then a constant."""
+    """Row k gives wire k by least squares: weights −Pₖⱼ / Pₖₖ, with P = C⁻¹ and 0 for itself, then a constant."""
     precision = np.linalg.inv(np.cov(wires.T))
     weights = np.eye(SUPERLAYERS) - precision / np.diag(precision)[:, None]
     return np.column_stack([weights, wires.mean(axis=0) - weights @ wires.mean(axis=0)])
@@ -53,5 +59,6 @@ def pair_lines(wires: Array) -> Array:
     for inner, outer in zip(wires.T[::2], wires.T[1::2], strict=True):
         middle = np.polyfit(inner, outer, 1)
         spread = np.polyfit(inner, abs(outer - np.polyval(middle, inner)), 1)
+        # A little wider than the mean deviation, and never under 0.3 wires.
         lines.append([*middle[::-1], *(1.15 * np.maximum(spread[::-1], 0) + [0.3, 0])])
     return np.array(lines)

@@ -22,14 +22,20 @@ MARGIN = np.array([0.15, 0.3, 0.2])
 TUNING_TRACKS = 20_000
 """Widths are fitted to this many tracks. The shape is then fitted to all of them."""
 CHUNK = 4096
-TAILS = 6.0
+STUDENT_DOF = 6.0
 """Degrees of freedom of the residuals' Student-t, which keeps wrong training tracks from pulling the fit."""
 WIDTH_STIFFNESS = 30.0
-NARROWEST = 0.01
-MOST_DOUBT = 1.0
+"""The penalty that keeps a residual's width from varying over the surface."""
+MIN_WIDTH = 0.01
+"""In wires."""
+MAX_FIT_ERROR = 1.0
 """Where the fit's own error passes this many wires, the surface counts as unknown."""
 TILTS = 4
 """A residual leans on the earlier ones by a linear function of the broad coordinates: this many terms."""
+QUADRATIC, CUBIC = len(exponents(2)), len(exponents(3))
+FEWEST_FOR_QUARTIC_WIDTH = 3000
+MAX_NARROW_WIDTH, MAX_NARROW_RATIO = 2.0, 0.5
+"""Rows are no tracks if their fourth direction is wider than both: in wires, and against the third."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,11 @@ class _Direction:
         return np.asarray(np.exp(np.clip(terms[:, : len(self.log_width)] @ self.log_width, *self.width_range)))
 
 
+def _unexplained(terms: Array, target: Array) -> Array:
+    """The residuals of plain least squares."""
+    return np.asarray(target - terms @ np.linalg.lstsq(terms, target)[0])
+
+
 def _design(terms: Array, earlier: list[Array]) -> Array:
     return np.column_stack([terms, *(terms[:, :TILTS] * residual[:, None] for residual in earlier)])
 
@@ -54,28 +65,30 @@ def _traits(powers: Array, earlier: int) -> tuple[Array, Array]:
     return np.vstack([powers, *[powers[:TILTS]] * earlier]), family
 
 
-def _weights(residual: Array, width: Array) -> Array:
-    return np.asarray((TAILS + 1) / (TAILS * width**2 + residual**2))
+def _student_weights(residual: Array, width: Array) -> Array:
+    """(dof + 1) / (dof σ² + r²), for residuals r and widths σ in wires. Least squares with them fits a Student-t."""
+    return np.asarray((STUDENT_DOF + 1) / (STUDENT_DOF * width**2 + residual**2))
 
 
 def _tune(terms: Array, powers: Array, earlier: list[Array], target: Array, width_terms: int) -> _Direction:
+    """Fits a narrow coordinate's mean by weighted least squares and its log width by Fisher scoring, in turn."""
     design, basis = _design(terms, earlier), terms[:, :width_terms]
     traits = _traits(powers, len(earlier))
-    first = max(float(np.std(target - terms[:, :10] @ np.linalg.lstsq(terms[:, :10], target)[0])), NARROWEST)
+    first = max(float(np.std(_unexplained(terms[:, :QUADRATIC], target))), MIN_WIDTH)
     weights, smoothness = np.full(len(target), first**-2), None
     log_width = np.log(first) * np.eye(width_terms)[0]
     stiffness = WIDTH_STIFFNESS * np.diag(np.arange(width_terms) > 0)
-    information = 2 * TAILS / (TAILS + 3) * basis.T @ basis + stiffness
+    information = 2 * STUDENT_DOF / (STUDENT_DOF + 3) * basis.T @ basis + stiffness
     for _ in range(3):
         mean = fit_ridge((design.T * weights) @ design, design.T @ (weights * target), *traits, smoothness)
         leverage = weights * ((design @ mean.covariance) * design).sum(axis=1)
         residual = (target - design @ mean.coefficients) / np.sqrt(np.maximum(1 - leverage, 0.05))
         for _ in range(4):
-            width = np.maximum(np.exp(basis @ log_width), NARROWEST)
-            gradient = basis.T @ (_weights(residual, width) * residual**2 - 1) - stiffness @ log_width
+            width = np.maximum(np.exp(basis @ log_width), MIN_WIDTH)
+            gradient = basis.T @ (_student_weights(residual, width) * residual**2 - 1) - stiffness @ log_width
             log_width = log_width + np.linalg.solve(information, gradient)
-        weights, smoothness = _weights(residual, width), mean.smoothness
-    low, high = np.maximum(np.quantile(basis @ log_width, [0.01, 0.999]), np.log(NARROWEST))
+        weights, smoothness = _student_weights(residual, width), mean.smoothness
+    low, high = np.maximum(np.quantile(basis @ log_width, [0.01, 0.999]), np.log(MIN_WIDTH))
     return _Direction(mean, log_width, (low, high))
 
 
@@ -89,7 +102,7 @@ def _refit(directions: list[_Direction], powers: Array, broad: Array, narrow: Ar
         for direction, target in zip(directions, targets, strict=False):
             design = _design(terms, residuals)
             residuals.append(target - design @ direction.mean.coefficients)
-        root = np.sqrt(_weights(residuals[-1], last.width(terms)))
+        root = np.sqrt(_student_weights(residuals[-1], last.width(terms)))
         design *= root[:, None]
         gram += design.T @ design
         moment += design.T @ (root * target)
@@ -97,7 +110,7 @@ def _refit(directions: list[_Direction], powers: Array, broad: Array, narrow: Ar
 
 
 def _log_density(broad: Array, low: Array, step: Array) -> Array:
-    """Tracks per unit volume in each cell: a blend of four kernel widths, weighted by leave-one-out likelihood."""
+    """The log of each cell's density of tracks: a blend of four kernel widths, by leave-one-out likelihood."""
     cells = np.ravel_multi_index(tuple(np.clip((broad - low) // step, 0, CELLS - 1).astype(int).T), tuple(CELLS))
     counts = np.bincount(cells, minlength=CELLS.prod()).astype(float)
     impulse, filled = np.zeros(CELLS), counts > 0
@@ -113,29 +126,29 @@ def _log_density(broad: Array, low: Array, step: Array) -> Array:
 
 
 def _planes(directions: list[_Direction], powers: Array, centres: Array, axes: Array) -> tuple[Array, Array, Array]:
-    """Per cell: the map from centred wires to three unit residuals, its offset, and the fit's own error."""
+    """Per cell: the map from centred wires to three unit residuals, their widths and the fit's own error in wires."""
     terms, size = monomials(centres, powers), len(powers)
     shape = np.array([direction.mean.coefficients[:size] for direction in directions]).T
     slopes = [monomials(centres, np.maximum(powers - np.eye(3, dtype=int)[i], 0)) * powers[:, i] for i in range(3)]
     gradient = np.stack([slope @ shape for slope in slopes], axis=2)
     planes = axes[3:] - gradient @ axes[:3]
     offsets = np.einsum("cji,ci->cj", gradient, centres) - terms @ shape
-    doubts, widths = np.empty((2, len(centres), 3))
+    fit_errors, widths = np.empty((2, len(centres), 3))
     for j, direction in enumerate(directions):
         for i, tilt in enumerate(direction.mean.coefficients[size:].reshape(j, TILTS)):
             lean = terms[:, :TILTS] @ tilt
             planes[:, j] -= lean[:, None] * planes[:, i]
             offsets[:, j] -= lean * offsets[:, i]
-        doubts[:, j] = np.sqrt(abs(((terms @ direction.mean.covariance[:size, :size]) * terms).sum(axis=1)))
-        widths[:, j] = np.hypot(direction.width(terms), doubts[:, j])
-    return np.dstack([planes, offsets]) / widths[:, :, None], widths, doubts.max(axis=1)
+        fit_errors[:, j] = np.sqrt(abs(((terms @ direction.mean.covariance[:size, :size]) * terms).sum(axis=1)))
+        widths[:, j] = np.hypot(direction.width(terms), fit_errors[:, j])
+    return np.dstack([planes, offsets]) / widths[:, :, None], widths, fit_errors.max(axis=1)
 
 
 def fit_surface(wires: Array) -> Arrays:
-    """The arrays that `atlas` describes, from complete tracks in an order that is as good as random."""
+    """The arrays that `surface_table` describes, from complete tracks: (track, superlayer) in wires, well mixed."""
     given, wires = len(wires), inliers(wires)
     middle, (widths, axes) = wires.mean(axis=0), principal_axes(wires)
-    if widths[3] > 0.5 * widths[2] and widths[3] > 2:
+    if widths[3] > max(MAX_NARROW_WIDTH, MAX_NARROW_RATIO * widths[2]):
         raise DataError("the six wires of many rows do not line up as a track's do; check the columns and the labels")
     axes[:3] /= widths[:3, None]
     broad = (wires - middle) @ axes[:3].T
@@ -144,11 +157,12 @@ def fit_surface(wires: Array) -> Arrays:
 
     # Turn the narrow axes so that the loosest residual comes first, and the others may lean on it.
     narrow = (wires[:TUNING_TRACKS] - middle) @ axes[3:].T
-    axes[3:] = principal_axes(narrow - terms[:, :20] @ np.linalg.lstsq(terms[:, :20], narrow)[0])[1] @ axes[3:]
+    axes[3:] = principal_axes(_unexplained(terms[:, :CUBIC], narrow))[1] @ axes[3:]
     narrow = (wires - middle) @ axes[3:].T
+    width_terms = len(exponents(2 if len(terms) < FEWEST_FOR_QUARTIC_WIDTH else 4))
     directions, residuals = list[_Direction](), list[Array]()
     for target in narrow[:TUNING_TRACKS].T:
-        directions.append(_tune(terms, powers, residuals, target, len(exponents(2 if len(terms) < 3000 else 4))))
+        directions.append(_tune(terms, powers, residuals, target, width_terms))
         if len(wires) > TUNING_TRACKS:
             directions[-1] = _refit(directions, powers, broad, narrow)
         residuals.append(target - _design(terms, residuals) @ directions[-1].mean.coefficients)
@@ -156,7 +170,7 @@ def fit_surface(wires: Array) -> Arrays:
     low, high = np.quantile(broad, [0.0001, 0.9999], axis=0)
     low, step = low - MARGIN * (high - low), (1 + 2 * MARGIN) * (high - low) / CELLS
     centres = low + step * (np.indices(tuple(CELLS)).reshape(3, -1).T + 0.5)
-    planes, scales, doubt = _planes(directions, powers, centres, axes)
+    planes, scales, fit_error = _planes(directions, powers, centres, axes)
     planes[:, :, -1] -= planes[:, :, :-1] @ middle
     log_density = _log_density(broad, low, step)
 
@@ -164,7 +178,7 @@ def fit_surface(wires: Array) -> Arrays:
     cells[:, : surface_table.LOG_DENSITY] = planes.reshape(len(centres), -1)
     cells[:, surface_table.LOG_DENSITY] = log_density - np.log(scales).sum(axis=1) - np.log(widths[:3]).sum()
     cells[:, surface_table.RARITY] = np.average(log_density, weights=np.exp(log_density)) - log_density
-    cells[:, surface_table.KNOWN] = doubt < MOST_DOUBT
+    cells[:, surface_table.KNOWN] = fit_error < MAX_FIT_ERROR
     cells[surface_table.OFF_THE_GRID, surface_table.KNOWN] = 0
     return {
         "cells": cells.reshape(*CELLS, -1),

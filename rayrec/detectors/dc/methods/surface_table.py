@@ -1,13 +1,12 @@
 """The fitted surface as it is stored, and the statuses that follow from it.
 
 `grid` maps six wires and a 1 to a place in `cells`. A cell holds three rows that map the same seven numbers to unit
-residuals, and then the three values named below. `linear` describes `guess`, `windows` and `pairs`.
+residuals, and then the three values named below. `linear.py` describes `guess`, `windows` and `pairs`.
 """
 
 import numpy as np
 
 from rayrec.core.arrays import Array, Arrays
-from rayrec.detectors.dc.geometry import WIRES
 
 Row = tuple[float, ...]
 Frame = tuple[tuple[Row, ...], tuple[Row, ...], Row]
@@ -22,13 +21,10 @@ OFF_THE_GRID = 0
 STATUSES = ("ok", "poor_fit", "outside_chamber", "no_track", "too_many_missing", "wire_out_of_range")
 OK, POOR_FIT, OUTSIDE_CHAMBER, NO_TRACK, TOO_MANY_MISSING, WIRE_OUT_OF_RANGE = range(len(STATUSES))
 
-POOR_CHI2, HOPELESS_CHI2 = 50.0, 250.0
+POOR_CHI2, NO_TRACK_CHI2 = 50.0, 250.0
 """Five wires have two degrees of freedom, with tails far longer than a Gaussian's."""
-RARE = 9.0
-
-WIRES_PER_BIN = 2
-"""In the maps and histograms that monitor a run."""
-WIRE_BINS = WIRES // WIRES_PER_BIN
+POOR_RARITY = 9.0
+"""A fit is poor too where tracks are e⁹, or 8,000, times rarer than usual."""
 
 
 def for_kernels(surface: Arrays) -> tuple[Array, Frame]:

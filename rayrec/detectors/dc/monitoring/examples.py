@@ -3,6 +3,7 @@
 import numpy as np
 
 from rayrec.core.arrays import Array, Json
+from rayrec.core.contract import MOST_EXAMPLES
 from rayrec.detectors.dc.geometry import SECTORS, SUPERLAYERS
 from rayrec.detectors.dc.inputs.clusters import Clusters
 from rayrec.detectors.dc.methods.completion import Completed
@@ -16,7 +17,8 @@ def _pick(done: Completed, preferred: Array) -> list[int]:
     order = np.argsort(~preferred[:LOOKED_AT], kind="stable")
     order = order[done.status[order] == OK]
     complete, inferred = order[done.missing[order] == 0], order[done.missing[order] > 0]
-    return [int(row) for k in range(4) for row in (*complete[k : k + 1], *inferred[k : k + 1])][:4]
+    in_turn = [int(row) for k in range(MOST_EXAMPLES) for row in (*complete[k : k + 1], *inferred[k : k + 1])]
+    return in_turn[:MOST_EXAMPLES]
 
 
 def _rounded(wires: Array) -> list[float]:

@@ -1,35 +1,30 @@
 """What is counted while a run is reconstructed. All counts are integers, so they add up exactly."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
 from rayrec.core.arrays import Array, Arrays
-from rayrec.detectors.dc.geometry import SUPERLAYERS
-from rayrec.detectors.dc.methods import surface_table
+from rayrec.detectors.dc.geometry import BEND_BINS, SUPERLAYERS, WIRE_BINS
 from rayrec.detectors.dc.methods.completion import Completed, Completer
+from rayrec.detectors.dc.methods.surface_table import POOR_CHI2
 
-BEND_BINS = 50
-"""Centred on 0."""
 RESIDUAL_BINS, RESIDUAL_STEP = 61, 0.05
-"""Centred on 0. The outer two hold all that lies beyond."""
+"""In wires, centred on 0. The outer two hold all that lies beyond."""
 MILLI = 1000
 WEAK_SCORE = 3
+LOOSE_CHI2 = 6.0
 
 
 def count_maps(done: Completed, sector: Array, sectors: int) -> Arrays:
-    from rayrec.detectors.dc.methods.kernels import BLOCK, count_tracks
+    from rayrec.detectors.dc.methods.kernels import BLOCK
+    from rayrec.detectors.dc.monitoring.kernels import count_tracks
 
-    counts = np.zeros(1 + BEND_BINS + sectors * SUPERLAYERS * surface_table.WIRE_BINS * 2, dtype=np.int64)
-    count_tracks(done.wires, done.missing, done.status, sector, np.empty(BLOCK, np.uint32), counts, BEND_BINS)
+    counts = np.zeros(1 + BEND_BINS + sectors * SUPERLAYERS * WIRE_BINS * 2, dtype=np.int64)
+    count_tracks(done.wires, done.missing, done.status, sector, np.empty(BLOCK, np.uint32), counts)
     bend, maps = counts[1 : 1 + BEND_BINS], counts[1 + BEND_BINS :].reshape(sectors, SUPERLAYERS, -1, 2)
     return {"crossed": maps.sum(axis=-1), "inferred": maps[..., 1], "bend": bend}
-
-
-def bend_counts(tracks: Array) -> Array:
-    """The `bend` histogram of complete tracks, to hold runs against."""
-    zeros = np.zeros(len(tracks), dtype=np.int8)
-    return count_maps(Completed(np.ascontiguousarray(tracks.T, np.float32), zeros, zeros, zeros, zeros), zeros, 1)[
-        "bend"
-    ]
 
 
 def count_closure(completer: Completer, done: Completed, event: Array, one_in: int) -> Arrays:
@@ -56,9 +51,24 @@ def count_closure(completer: Completer, done: Completed, event: Array, one_in: i
     }
 
 
-MISFIT_EDGES = (0.0, 6.0, surface_table.POOR_CHI2)
-
-
 def _misfit(chi2: Array) -> Array:
-    """How many fits of five wires reach each chi² of `MISFIT_EDGES`."""
-    return np.array([np.count_nonzero(chi2 >= edge) for edge in MISFIT_EDGES])
+    """Counts the fits of five wires: all, those that are loose or worse, and the poor ones."""
+    return np.array([np.count_nonzero(chi2 >= edge) for edge in (0.0, LOOSE_CHI2, POOR_CHI2)])
+
+
+@dataclass(frozen=True)
+class Closure:
+    """The closure test's figures, in wires."""
+
+    tracks: int
+    mean: float
+    rms: float
+    within_1_sigma: float
+
+    @classmethod
+    def of(cls, counts: Arrays, superlayers: int | slice = slice(None)) -> "Closure":
+        tracks = int(counts["closure"][superlayers].sum())
+        total, squares, within = (
+            float(row[superlayers].sum()) / (tracks or math.nan) for row in counts["closure_sums"]
+        )
+        return cls(tracks, total / MILLI, math.sqrt(squares) / MILLI, within)

@@ -10,10 +10,10 @@ from rayrec.core.arrays import Array, Arrays, Json
 from rayrec.core.contract import Tally
 from rayrec.core.method import Model
 from rayrec.core.page import Paragraph, Plot, Section, Table
-from rayrec.detectors.dc.geometry import SUPERLAYERS, WIRES
+from rayrec.detectors.dc.geometry import BEND_EDGES, SUPERLAYERS, WIRES
 from rayrec.detectors.dc.methods.held_out import HeldOut
-from rayrec.detectors.dc.monitoring.run_warnings import BENDS, Closure, bend_ratio, dead_regions
-from rayrec.detectors.dc.monitoring.tally import RESIDUAL_BINS, RESIDUAL_STEP
+from rayrec.detectors.dc.monitoring.checks import bend_ratio, dead_regions
+from rayrec.detectors.dc.monitoring.tally import RESIDUAL_BINS, RESIDUAL_STEP, Closure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -155,10 +155,9 @@ def _draw_closure(total: Arrays, trained: Arrays, figure: "Figure") -> None:
     edges = (np.arange(RESIDUAL_BINS + 1) - RESIDUAL_BINS / 2) * RESIDUAL_STEP
     error = HeldOut.of(trained).error
     held_out = np.histogram(np.clip(error[np.isfinite(error)], edges[0], edges[-1]), edges)[0]
-    bends = np.append(BENDS, 2 * BENDS[-1] - BENDS[-2]) - (BENDS[1] - BENDS[0]) / 2
     for axes, bins, now, then, label in (
         (left, edges, total["closure"].sum(axis=0), held_out, "Inferred − measured wire"),
-        (right, bends, total["bend"], trained["bend"], "Bend, wires"),
+        (right, BEND_EDGES, total["bend"], trained["bend"], "Bend, wires"),
     ):
         axes.stairs(100 * then / then.sum(), bins, fill=True, color="0.82", label="training")
         axes.stairs(100 * now / max(now.sum(), 1), bins, color="C0", linewidth=1.2, label="these runs")

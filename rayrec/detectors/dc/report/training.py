@@ -8,12 +8,13 @@ import numpy as np
 from rayrec.core.arrays import Array, Json
 from rayrec.core.contract import TrainingRecord
 from rayrec.core.page import Paragraph, Plot, Section, Table
-from rayrec.detectors.dc.geometry import STRAIGHT_OFFSET, STRAIGHT_SLOPE, SUPERLAYERS, WIRES
-from rayrec.detectors.dc.methods.held_out import FOLDS, MOST_TRACKS, ONE_SIGMA, HeldOut, wires_of
-from rayrec.detectors.dc.report.residuals import draw_residuals, fit_gaussian
+from rayrec.core.statistics import fit_gaussian, half_width
+from rayrec.detectors.dc.geometry import SUPERLAYERS, WIRES, bend
+from rayrec.detectors.dc.methods.held_out import FOLDS, MOST_TRACKS, HeldOut, wires_of
 from rayrec.detectors.dc.settings import Corruption
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 RESIDUAL = "Inferred − true wire"
@@ -103,11 +104,22 @@ def _edges(test: dict[str, HeldOut], bins: int) -> Array:
     return np.linspace(-reach, reach, bins + 1)
 
 
+def _draw_residuals(axes: "Axes", values: Array, edges: Array) -> None:
+    fit, counts = fit_gaussian(values), np.histogram(values[np.isfinite(values)], edges)[0]
+    axes.stairs(counts, edges, fill=True, color="C0", alpha=0.25)
+    axes.stairs(counts, edges, color="C0")
+    x = np.linspace(edges[0], edges[-1], 300)
+    axes.plot(x, fit.density(x) * (edges[1] - edges[0]), color="C1", linewidth=1.2)
+    text = f"μ = {fit.mean:+.3f}\nσ = {fit.sigma:.3f}\nRMS = {np.sqrt(np.nanmean(values**2)):.3f}".replace("-", "−")
+    axes.text(0.96, 0.94, text, transform=axes.transAxes, ha="right", va="top", size=8.5)
+    axes.set(xlim=(edges[0], edges[-1]), ylabel="Hidden wires per bin")
+
+
 def _draw_figure_3(test: dict[str, HeldOut], figure: "Figure") -> None:
     edges = _edges(test, 50)
     for axes, (name, errors) in zip(_panels(figure, len(test)).flat, test.items(), strict=False):
-        draw_residuals(axes, errors.error.ravel(), edges)
-        axes.set(title=name, xlabel=RESIDUAL, ylabel="Hidden wires per bin")
+        _draw_residuals(axes, errors.error.ravel(), edges)
+        axes.set(title=name, xlabel=RESIDUAL)
         axes.label_outer()
 
 
@@ -129,11 +141,11 @@ def _draw_sigma(errors: HeldOut, figure: "Figure") -> None:
     answered = np.isfinite(errors.error)
     error, sigma = errors.error[answered], errors.sigma[answered]
     left, right = figure.subplots(1, 2)
-    draw_residuals(left, error / sigma, np.linspace(-5, 5, 51))
-    left.set(xlabel="Residual / wire_sigma", ylabel="Hidden wires per bin")
+    _draw_residuals(left, error / sigma, np.linspace(-5, 5, 51))
+    left.set(xlabel="Residual / wire_sigma")
     groups = np.array_split(np.argsort(sigma), 8)
     stated = np.array([np.median(sigma[group]) for group in groups])
-    seen = np.array([np.quantile(abs(error[group]), ONE_SIGMA) for group in groups])
+    seen = np.array([half_width(error[group]) for group in groups])
     right.errorbar(stated, seen, seen / np.sqrt(len(groups[0])), fmt="o", ms=4)
     right.axline((stated[0], stated[0]), slope=1, color="0.4", linewidth=0.8)
     right.set(xlabel="wire_sigma, wires", ylabel="68% half-width, wires")
@@ -143,7 +155,7 @@ def _draw_tracks(wires: Array, figure: "Figure") -> None:
     left, right = figure.subplots(1, 2, sharex=True)
     first = wires[:, :2].mean(axis=1)
     dots = {"s": 3, "linewidths": 0, "alpha": 0.7, "rasterized": True}
-    left.scatter(first, wires[:, 4:].mean(axis=1) - STRAIGHT_SLOPE * first - STRAIGHT_OFFSET, **dots)
+    left.scatter(first, bend(first, wires[:, 4:].mean(axis=1)), **dots)
     left.set(xlabel="Wire in region 1", ylabel="Bend, wires", xlim=(0, WIRES))
     right.scatter(first, wires[:, 1] - wires[:, 0], **dots)
     right.set(xlabel="Wire in region 1", ylabel="Stereo: superlayer 2 − 1, wires")

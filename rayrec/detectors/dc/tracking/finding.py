@@ -43,20 +43,20 @@ def sectors_to_search(clusters: Clusters) -> tuple[Array, Array]:
 
 class Finder:
     def __init__(self, surface: Arrays, settings: Finding) -> None:
-        rules = float(settings.min_score), settings.missing_share, settings.most_combinations
-        self._model = for_kernels(surface), surface["windows"].copy(), surface["pairs"].copy(), rules
+        self._surface = *for_kernels(surface), surface["windows"].copy(), surface["pairs"].copy()
+        self._rules = float(settings.min_score), settings.missing_share, settings.most_combinations
 
     def __call__(self, clusters: Clusters) -> Found:
         from rayrec.detectors.dc.tracking import search
 
         sectors, bounds = sectors_to_search(clusters)
-        odds, claim = np.empty((2, SUPERLAYERS, MOST_CLUSTERS, MOST_CLUSTERS))
-        pairing = odds, claim, np.empty((SUPERLAYERS, MOST_CLUSTERS))
+        odds, message = np.empty((2, SUPERLAYERS, MOST_CLUSTERS, MOST_CLUSTERS))
+        pairing = odds, message, np.empty((SUPERLAYERS, MOST_CLUSTERS))
         path = np.empty(SUPERLAYERS, np.int64), np.empty(SUPERLAYERS), np.empty(SUPERLAYERS + 1)
-        resolving = *_room_for(MOST_CANDIDATES), *search.resolving_space()
+        space = search.Space(pairing, path, _room_for(MOST_CANDIDATES), search.resolving_space())
         members, score = _room_for(len(clusters.wire) // (SUPERLAYERS - 1))
         counts, wire = np.empty(len(sectors), np.int64), clusters.wire.astype(np.float64)
-        total = search.find_tracks(*self._model, wire, bounds, pairing, path, resolving, members, score, counts)
+        total = search.find_tracks(self._surface, self._rules, wire, bounds, space, members, score, counts)
         members = np.ascontiguousarray(members[:total].T)
         return Found(sectors, bounds, counts == search.NONE, np.maximum(counts, 0), members, score[:total])
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from rayrec.core.arrays import Array, Arrays
 from rayrec.core.contract import Tally
+from rayrec.detectors.dc.geometry import BEND_EDGES, WIRES_PER_BIN
 from rayrec.detectors.dc.inputs.clusters import REPEATED
-from rayrec.detectors.dc.methods.surface_table import WIRES_PER_BIN
-from rayrec.detectors.dc.monitoring.tally import BEND_BINS, MILLI, WEAK_SCORE
+from rayrec.detectors.dc.monitoring.tally import WEAK_SCORE
 from rayrec.detectors.dc.tracking.finding import MOST_CLUSTERS
 
 MOST_LOOSE_FITS = 0.45
@@ -21,28 +21,32 @@ MOST_WEAK_TRACKS = 0.45
 LEAST_BEND, MOST_BEND = 0.83, 1.3
 """Against training. Slow particles that quality cuts keep out of training raise it, so there is more room above."""
 FEWEST_FOR_BEND = 100
-SURPRISE = 7.0
-"""A share counts as past its limit only if chance would take it there less than once in e⁷ runs."""
-DEAD_EXCESS, DEAD_SURPRISE = 0.2, 16.0
+FEWEST_FOR_NO_TRACKS = 100
+WARNING_P_VALUE, DEAD_P_VALUE = math.exp(-7), math.exp(-16)
+"""A share counts as past its limit only if chance would take it there less often than this."""
+DEAD_EXCESS = 0.2
+"""In a dead region, the share of tracks that lack the segment is this much above the run's."""
 
 ADVICE = "If the field setting or the alignment differs, train on tracks from such runs and give `model` by run range"
 
-BENDS = (np.arange(BEND_BINS) - (BEND_BINS - 1) / 2) * WIRES_PER_BIN
 
+def _is_excess(count: int, total: int, expected: float, p_value: float = WARNING_P_VALUE) -> bool:
+    """Whether `count` of `total` is significantly over the share `expected`.
 
-def _surprise(count: int, total: int, expected: float) -> float:
-    """Chernoff's bound on a binomial excess, as minus the logarithm of its chance."""
+    By Chernoff's bound on the binomial tail: −ln p ≥ Σ observed ln(observed / expected), over both outcomes.
+    """
     if count <= expected * total:
-        return 0.0
+        return False
     rest = total - count
     shortfall = rest * math.log(rest / (total * (1 - expected))) if rest else 0.0
-    return count * math.log(count / (total * expected)) + shortfall
+    return count * math.log(count / (total * expected)) + shortfall > -math.log(p_value)
 
 
 def _mean_bend(counts: Array) -> tuple[float, float]:
-    """The mean size of the bend, whatever the charge, and its relative variance."""
-    mean = float(np.average(abs(BENDS), weights=counts))
-    return mean, float(np.average((abs(BENDS) / mean - 1) ** 2, weights=counts) / counts.sum())
+    """From a histogram of bends: their mean size in wires, whatever the charge, and its relative variance."""
+    sizes = abs(BEND_EDGES[:-1] + BEND_EDGES[1:]) / 2
+    mean = float(np.average(sizes, weights=counts))
+    return mean, float(np.average((sizes / mean - 1) ** 2, weights=counts) / counts.sum())
 
 
 def bend_ratio(trained: Array, seen: Array) -> tuple[float, float] | None:
@@ -53,30 +57,30 @@ def bend_ratio(trained: Array, seen: Array) -> tuple[float, float] | None:
     return now / then, math.sqrt(now_variance + then_variance)
 
 
-def _misfits(surface: Arrays, counts: Arrays) -> Iterator[str]:
+def _signs_of_misfit(surface: Arrays, counts: Arrays) -> Iterator[str]:
     fits, loose, failed = counts["misfit"]
-    if _surprise(failed, fits, MOST_FAILED_FITS) > SURPRISE:
+    if _is_excess(failed, fits, MOST_FAILED_FITS):
         yield f"{failed / fits:.0%} of tracks are far from any that it was trained on"
-    elif _surprise(loose, fits, MOST_LOOSE_FITS) > SURPRISE:
+    elif _is_excess(loose, fits, MOST_LOOSE_FITS):
         yield f"{loose / fits:.0%} of tracks fit loosely, where about 10% should"
     clean, with_track = counts.get("clean_sectors", (0, 0))
-    if _surprise(clean - with_track, clean, 1 - LEAST_CLEAN_YIELD) > SURPRISE:
+    if _is_excess(clean - with_track, clean, 1 - LEAST_CLEAN_YIELD):
         yield f"only {with_track:,} of {clean:,} sectors with five or six lone clusters gave a track"
     ratio, error = bend_ratio(surface["bend"], counts["bend"]) or (1.0, 0.0)
     if ratio * (1 + error) < LEAST_BEND or ratio * (1 - error) > MOST_BEND:
         yield f"tracks bend {ratio:.2f} times as much as in training"
 
 
-def run_warnings(surface: Arrays, tally: Tally) -> list[str]:
+def warnings_for(surface: Arrays, tally: Tally) -> list[str]:
     counts, found = tally.counts, []
     if "misfit" not in counts:
         return []
-    if misfits := list(_misfits(surface, counts)):
+    if misfits := list(_signs_of_misfit(surface, counts)):
         found.append(f"the model does not fit this run: {'; '.join(misfits)}. {ADVICE}")
-    elif tally.cuts.rejected.get("no track was found", 0) >= 100 and not tally.cuts.events_out:
+    elif tally.cuts.rejected.get("no track was found", 0) >= FEWEST_FOR_NO_TRACKS and not tally.cuts.events_out:
         found.append("no event gave a track: the model does not fit this run, or two superlayers have no clusters")
     tracks, weak = counts.get("tracks", (0, 0))
-    if not misfits and _surprise(weak, tracks, MOST_WEAK_TRACKS) > SURPRISE:
+    if not misfits and _is_excess(weak, tracks, MOST_WEAK_TRACKS):
         found.append(
             f"{weak / tracks:.0%} of tracks have a score under {WEAK_SCORE}, and most of those are likely fakes from "
             "noise; cut on `score`, or raise `finding.min_score`"
@@ -94,24 +98,6 @@ def run_warnings(surface: Arrays, tally: Tally) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Closure:
-    """The closure test's figures, in wires."""
-
-    tracks: int
-    mean: float
-    rms: float
-    within_1_sigma: float
-
-    @classmethod
-    def of(cls, counts: Arrays, superlayers: int | slice = slice(None)) -> "Closure":
-        tracks = int(counts["closure"][superlayers].sum())
-        total, squares, within = (
-            float(row[superlayers].sum()) / (tracks or math.nan) for row in counts["closure_sums"]
-        )
-        return cls(tracks, total / MILLI, math.sqrt(squares) / MILLI, within)
-
-
-@dataclass(frozen=True)
 class DeadRegion:
     sector: int
     """From 1; 0 where the input has no sectors."""
@@ -122,7 +108,10 @@ class DeadRegion:
 
 
 def dead_regions(crossed: Array, inferred: Array) -> Iterator[DeadRegion]:
-    """Stretches of wires where tracks lack a segment far more often than in the run as a whole."""
+    """Stretches of wires where tracks lack a segment far more often than in the run as a whole.
+
+    Both arguments count tracks by (sector, superlayer, bin of wires): all that cross it, and those inferred there.
+    """
     usual = float(np.clip(inferred.sum() / max(crossed.sum(), 1), 0.005, 0.5))
     high = inferred > (usual + DEAD_EXCESS) * crossed
     for sector, layer in zip(*np.nonzero(inferred.sum(axis=-1, where=high) > 2), strict=True):
@@ -130,6 +119,6 @@ def dead_regions(crossed: Array, inferred: Array) -> Iterator[DeadRegion]:
         edges = np.flatnonzero(np.diff(high[sector, layer, seen], prepend=False, append=False))
         for first, last in zip(seen[edges[::2]], seen[edges[1::2] - 1], strict=True):
             tracks, missing = (int(counts[sector, layer, first : last + 1].sum()) for counts in (crossed, inferred))
-            if _surprise(missing, tracks, usual) > DEAD_SURPRISE:
+            if _is_excess(missing, tracks, usual, DEAD_P_VALUE):
                 wires = int(first) * WIRES_PER_BIN + 1, (int(last) + 1) * WIRES_PER_BIN
                 yield DeadRegion(int(sector) + (len(crossed) > 1), int(layer) + 1, wires, tracks, missing)
