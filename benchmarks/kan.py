@@ -1,10 +1,13 @@
 """PSD-KAN against the same network on inkan's layers, in CPU time on one core."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib.util import find_spec
+from types import FunctionType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -118,6 +121,47 @@ def _on_torch(network: Any, x: Array) -> Array:
         return torch.cat([network(part) for part in torch.from_numpy(x).split(PEER_ROWS)]).numpy()
 
 
+def _compiled_anew(loop: Any, **replaced: Any) -> Any:
+    """A compiled loop, with some of the functions that it calls replaced."""
+    import numba
+
+    function = FunctionType(loop.py_func.__code__, loop.py_func.__globals__ | replaced)
+    return numba.jit(**loop.targetoptions)(function)
+
+
+def _own_exp_and_log(data: Data) -> Iterator[Row]:
+    """What `vector_math` gains over the functions that numba would call."""
+    from rayrec.networks import vector_math
+    from rayrec.networks.kan import kernels
+
+    x, predict = _signals(data), _predictor(data)
+    plain_layer = _compiled_anew(kernels.add_layer, _basis=_compiled_anew(kernels._basis, exp=math.exp))
+
+    def predict_plainly() -> None:
+        with patch.object(kernels, "add_layer", plain_layer):
+            predict(x)
+
+    ours, theirs = (len(x) / seconds for seconds in cpu_seconds(partial(predict, x), predict_plainly))
+    yield compare("Inference", ours, "events/s", "with `math.exp`", theirs)
+    values = np.linspace(0.1, 10, 2**20, dtype=np.float32)
+    for own, plain in (vector_math.exp, math.exp), (vector_math.log, math.log):
+        loops = [partial(_loop_of(function), values, np.empty_like(values)) for function in (own, plain)]
+        ours, theirs = (len(values) / seconds for seconds in cpu_seconds(*loops))
+        name = plain.__name__
+        yield compare(f"`vector_math.{name}` in a compiled loop", ours, "values/s", f"`math.{name}`", theirs)
+
+
+def _loop_of(function: Any) -> Any:
+    import numba
+
+    @numba.njit(error_model="numpy", fastmath={"contract"})
+    def loop(values: Array, results: Array) -> None:
+        for i in range(len(values)):
+            results[i] = function(values[i])
+
+    return loop
+
+
 def kan(data: Data) -> Iterator[Row]:
     """PSD-KAN's inference and training against inkan"""
     x, predict = _signals(data), _predictor(data)
@@ -128,3 +172,4 @@ def kan(data: Data) -> Iterator[Row]:
             yield compare(work, ours, "events/s", peer, rate, target)
     difference = abs(predict(x) - _on_torch(_trained(data)[0], x)).max()
     yield compare("Largest difference of inference from the training path", float(difference), "", at_most=1e-4)
+    yield from _own_exp_and_log(data)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rayrec.core.arrays import Array
+from rayrec.networks.mlp import MLP
 
 
 class Correction(nn.Module):
@@ -37,19 +38,13 @@ class Correction(nn.Module):
         return nn.functional.linear(inputs, *self.plain())
 
 
-class Autoencoder(nn.Module):
-    """Dense layers with a ReLU between each two. Each entry of `layers` holds the arguments of a `Correction`."""
+class Autoencoder(MLP):
+    """An `MLP` whose layers are `Correction`s. Each entry of `layers` holds the arguments of one."""
 
     def __init__(self, layers: Sequence[dict[str, Array]]) -> None:
-        super().__init__()
+        super().__init__(widths=())
         self.corrections = [Correction(**layer) for layer in layers]
-        self.layers = nn.ModuleList(self.corrections)
-
-    def forward(self, values: Tensor) -> Tensor:
-        for layer in self.corrections[:-1]:
-            values = torch.relu(layer(values))
-        output: Tensor = self.corrections[-1](values)
-        return output
+        self.layers.extend(self.corrections)
 
     @torch.no_grad()
     def plain(self) -> list[tuple[Array, Array]]:

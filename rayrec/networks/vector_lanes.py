@@ -5,7 +5,7 @@ registers the CPU has, so nothing here is particular to one processor. No access
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce, wraps
 from typing import Any
 
 import numpy as np
@@ -73,29 +73,36 @@ def zeroed_rows(count: int) -> Array:
     return memory[start : start + count * STRIDE].reshape(count, STRIDE)
 
 
-@intrinsic
-def zero(_: Any) -> Any:
-    return _LANES(), lambda context, *_: context.get_constant_null(_LANES)
+def _lane_by_lane(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """An intrinsic from what it does to one piece of each argument. A float32 argument stands in every lane."""
+
+    @wraps(operation)
+    def typed(_: Any, *kinds: Any) -> Any:
+        def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            typed_values = zip(kinds, arguments, strict=True)
+            operands = [(_pieces if kind == _LANES else _repeated)(builder, value) for kind, value in typed_values]
+            return cgutils.make_anonymous_struct(builder, list(map(partial(operation, builder), *operands)))
+
+        return _LANES(*(kind if kind == _LANES else types.float32 for kind in kinds)), code
+
+    return intrinsic(typed)
 
 
-@intrinsic
-def filled(_: Any, value: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.make_anonymous_struct(builder, _repeated(builder, arguments[0]))
-
-    return _LANES(types.float32), code
+@_lane_by_lane
+def filled(builder: Any, value: Any) -> Any:
+    return value
 
 
-@intrinsic
-def relu(_: Any, lanes: Any) -> Any:
+@_lane_by_lane
+def relu(builder: Any, lanes: Any) -> Any:
     """NaN stays NaN."""
+    return builder.select(builder.fcmp_ordered("<", lanes, lanes.type(None)), lanes.type(None), lanes)
 
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pairs = zip(_pieces(builder, arguments[0]), (vector(None) for vector in _VECTORS), strict=True)
-        kept = [builder.select(builder.fcmp_ordered("<", piece, zeros), zeros, piece) for piece, zeros in pairs]
-        return cgutils.make_anonymous_struct(builder, kept)
 
-    return _LANES(lanes), code
+@_lane_by_lane
+def add_product(builder: Any, total: Any, factor: Any, lanes: Any) -> Any:
+    """total + factor * lanes."""
+    return builder.fadd(total, builder.fmul(factor, lanes, flags=_FUSED), flags=_FUSED)
 
 
 @intrinsic
@@ -132,19 +139,6 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         builder.call(function, [pointer, to_read, second_level, data])
 
     return types.void(array, types.intp), code
-
-
-@intrinsic
-def add_product(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
-    """total + factor * lanes, where the factor is a float32 or lanes too."""
-
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        factors = (_pieces if factor == _LANES else _repeated)(builder, arguments[1])
-        terms = zip(_pieces(builder, arguments[0]), factors, _pieces(builder, arguments[2]), strict=True)
-        sums = [builder.fadd(a, builder.fmul(b, c, flags=_FUSED), flags=_FUSED) for a, b, c in terms]
-        return cgutils.make_anonymous_struct(builder, sums)
-
-    return _LANES(total, factor, lanes), code
 
 
 @intrinsic

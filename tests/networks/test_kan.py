@@ -9,10 +9,12 @@ import torch
 from scipy.interpolate import BSpline
 from scipy.special import expit
 
+from rayrec.networks.kan import cpu as on_cpu
 from rayrec.networks.kan.grid import BASE, SCALE, SILU, SPLINES
 from rayrec.networks.kan.inference import predictor
 from rayrec.networks.kan.layer import KANLayer
-from rayrec.networks.kan.network import ResidualNetwork
+from rayrec.networks.kan.network import ResidualNetwork, through_kernels
+from rayrec.networks.vector_lanes import LANES
 
 KNOTS = np.linspace(-2.2, 2.2, 12)
 
@@ -30,6 +32,16 @@ def true_silu(x, derivative=0):
 def layer_silu(x, derivative=0):
     spline = BSpline(np.linspace(-3.4, 3.4, 18), SILU, 3)
     return np.where(abs(x) < 2.2, spline(x, nu=derivative), true_silu(x, derivative))
+
+
+def by_kernels(layer, x):
+    outputs = layer.edges.shape[2]
+    edges = torch.nn.functional.pad(layer.edges, (0, -outputs % LANES)) if outputs % LANES else layer.edges
+    return through_kernels(on_cpu.kan, x, edges)[:, :outputs]
+
+
+def by_torch(layer, x):
+    return layer(x)
 
 
 def arrays(module):
@@ -56,7 +68,7 @@ def assert_close(got, expected, tolerance):
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(63, 5, 7), (520, 12, 200), (40, 1, 101)])
 @pytest.mark.parametrize(
     ("path", "dtype", "tolerance"),
-    [("forward", torch.float32, 2e-6), ("dense", torch.float32, 2e-6), ("forward", torch.float64, 1e-13)],
+    [(by_kernels, torch.float32, 2e-6), (by_torch, torch.float32, 2e-6), (by_torch, torch.float64, 1e-13)],
 )
 def test_values_and_gradients_match_scipy_inside_on_and_outside_the_knots(
     rows, inputs, outputs, path, dtype, tolerance
@@ -67,7 +79,7 @@ def test_values_and_gradients_match_scipy_inside_on_and_outside_the_knots(
     layer = KANLayer(inputs, outputs).to(dtype)
     layer.load_state_dict({"edges": torch.tensor(rng.normal(size=layer.edges.shape))})
     upstream = rng.normal(size=(rows, outputs))
-    y = getattr(layer, path)(x)
+    y = path(layer, x)
     y.backward(torch.tensor(upstream, dtype=dtype))
 
     at, edges = x.detach().double().numpy(), layer.edges.detach().double().numpy()
@@ -83,12 +95,12 @@ def test_values_and_gradients_match_scipy_inside_on_and_outside_the_knots(
         assert_close(got, expected, tolerance)
 
 
-@pytest.mark.parametrize("path", ["forward", "dense"])
+@pytest.mark.parametrize("path", [by_kernels, by_torch])
 def test_an_edge_without_splines_is_the_silu_to_2e_5(path):
     layer, x = KANLayer(1, 1).requires_grad_(False), torch.linspace(-6, 6, 5001)[:, None]
     layer.edges[:] = 0
     layer.edges[:, BASE] = 1
-    np.testing.assert_allclose(getattr(layer, path)(x), true_silu(x.double().numpy()), rtol=0, atol=2e-5)
+    np.testing.assert_allclose(path(layer, x), true_silu(x.double().numpy()), rtol=0, atol=2e-5)
 
 
 def test_the_network_has_the_parameters_of_table_2():
@@ -110,7 +122,7 @@ def test_the_kernels_give_the_network_the_gradients_of_plain_torch(rows):
 
 def test_weights_that_change_before_the_backward_pass_are_refused():
     layer = KANLayer(3, 100)
-    y = layer(torch.ones(2, 3))
+    y = by_kernels(layer, torch.ones(2, 3))
     layer.edges.detach().zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()

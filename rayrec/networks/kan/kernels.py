@@ -15,20 +15,9 @@ import numpy as np
 from numpy import float32
 
 from rayrec.core.arrays import Array
-from rayrec.networks.kan.grid import (
-    BASE,
-    CUBICS,
-    DEGREE,
-    EDGE,
-    FIRST_KNOT,
-    PER_UNIT,
-    SCALE,
-    SILU,
-    SPANS,
-    SPLINES,
-    WINDOW,
-)
-from rayrec.networks.vector_lanes import LANES, LINE, add_product, dot, load, prefetch, store, zero, zeroed_rows
+from rayrec.networks.kan import grid
+from rayrec.networks.kan.grid import BASE, DEGREE, EDGE, SCALE, SPANS, SPLINES, WINDOW
+from rayrec.networks.vector_lanes import LANES, LINE, add_product, dot, filled, load, prefetch, store, zeroed_rows
 from rayrec.networks.vector_math import exp, kernel
 
 ROWS = 512
@@ -39,9 +28,10 @@ BLOCK = 5
 # An input's rows in the table are the coefficients of its whole function, and last its base. Span s takes the four rows
 # from s on. A point beyond the knots counts as in span SPANS, and takes only the last.
 TABLE_ROWS = SPANS + WINDOW
-_SHARE_OF_BASE = np.append(SILU, 1).astype(float32)
-_VALUES = CUBICS.astype(float32)
-_SLOPES = np.roll(CUBICS * np.arange(WINDOW) * PER_UNIT, -1, axis=1).astype(float32)
+_SHARE_OF_BASE = np.append(grid.SILU, 1).astype(float32)
+_VALUES = grid.CUBICS.astype(float32)
+_SLOPES = np.roll(grid.CUBICS * np.arange(WINDOW) * grid.PER_UNIT, -1, axis=1).astype(float32)
+_SIGMOID_CUTOFF = -40
 _LINES_PER_FETCH = 5
 _FETCHES = math.ceil(BLOCK * EDGE * LANES / LINE / _LINES_PER_FETCH)
 
@@ -68,11 +58,11 @@ def _basis(x: Array, first: int, spans: Array, values: Array, slopes: Array | No
         for event in range(len(x)):
             points[np.uintp(event * BLOCK + slot)] = x[event, np.uintp(first + slot)]
     for j in range(len(spans)):
-        place = (points[j] - float32(FIRST_KNOT)) * float32(PER_UNIT)
+        place = (points[j] - float32(grid.FIRST_KNOT)) * float32(grid.PER_UNIT)
         place = place if (place >= 0) & (place < SPANS) else float32(SPANS)  # NaN too must stay inside the table.
         spans[j], fractions[j] = np.int32(place), place - np.floor(place)
     for j in range(len(spans)):
-        gates[j] = float32(1) / (float32(1) + exp(-points[j])) if points[j] > -40 else float32(0)
+        gates[j] = float32(1) / (float32(1) + exp(-points[j])) if points[j] > _SIGMOID_CUTOFF else float32(0)
         points[j] *= gates[j]
     _fill_window(values, _VALUES, spans, fractions, points)
     if slopes is not None:
@@ -86,7 +76,7 @@ def _fill(table: Array, block: Array, start: int) -> None:
     """Lays out the weights of a block of inputs, for the outputs from `start`."""
     for slot in range(len(block)):
         for row in range(TABLE_ROWS):
-            total = add_product(zero(), _SHARE_OF_BASE[row], load(block, (slot, BASE, start)))
+            total = add_product(filled(0), _SHARE_OF_BASE[row], load(block, (slot, BASE, start)))
             if DEGREE <= row < DEGREE + SPLINES:
                 total = add_product(total, load(block, (slot, SCALE, start)), load(block, (slot, row - DEGREE, start)))
             store(table, (slot * TABLE_ROWS + row, 0), total)
@@ -152,7 +142,7 @@ def _add_up_by_row(
 ) -> None:
     """The gradients of one input's rows in the table."""
     for row in range(TABLE_ROWS):
-        total = zero()
+        total = filled(0)
         for place in range(bounds[slot, max(row - DEGREE, 0)], bounds[slot, min(row, SPANS) + 1]):
             event = order[slot, np.uintp(place)]
             j = np.uintp(event * BLOCK + slot)
@@ -163,16 +153,16 @@ def _add_up_by_row(
 @inlined
 def _share_out(of_table: Array, of_block: Array, block: Array, slot: int, start: int) -> None:
     """The way back through `_fill`."""
-    total = zero()
+    total = filled(0)
     for row in range(TABLE_ROWS):
         total = add_product(total, _SHARE_OF_BASE[row], load(of_table, (row, 0)))
     store(of_block, (slot, BASE, start), total)
-    total = zero()
+    total = filled(0)
     for k in range(SPLINES):
         total = add_product(total, load(of_table, (DEGREE + k, 0)), load(block, (slot, k, start)))
     store(of_block, (slot, SCALE, start), total)
     for k in range(SPLINES):
-        scaled = add_product(zero(), load(of_table, (DEGREE + k, 0)), load(block, (slot, SCALE, start)))
+        scaled = add_product(filled(0), load(of_table, (DEGREE + k, 0)), load(block, (slot, SCALE, start)))
         store(of_block, (slot, k, start), scaled)
 
 
@@ -199,7 +189,7 @@ def gradients(x: Array, edges: Array, upstream: Array) -> tuple[Array, Array]:
                 _fetch_next_block(edges, first, tile, event)
                 _fetch_next_block(of_edges, first, tile, event)
                 for slot in range(len(block)):
-                    row = _add_edges(zero(), table, spans, slopes, event, slot)
+                    row = _add_edges(filled(0), table, spans, slopes, event, slot)
                     of_x[event, np.uintp(first + slot)] += dot(row, load(rows, (event, 0)))
             for slot in range(len(block)):
                 _add_up_by_row(of_table, rows, spans, values, order, bounds, slot)

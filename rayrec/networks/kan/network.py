@@ -1,12 +1,16 @@
 """PSD-KAN: the residual network of the HERD PSD paper's Table 2 and Figures 6 and 7."""
 
 from itertools import pairwise
+from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn.functional import leaky_relu
 
 from rayrec.networks.kan import cpu
-from rayrec.networks.kan.layer import KANLayer, suits_kernels, through_kernels
+from rayrec.networks.kan.kernels import ROWS
+from rayrec.networks.kan.layer import KANLayer
 
 HIDDEN = 100
 WIDTH = 200
@@ -39,12 +43,14 @@ class ResidualNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         parameters = list(self.parameters())
-        if self.splines and suits_kernels(x, self.inputs, parameters[0]):
+        # The kernels check no bounds, so any other shape is left to torch, which refuses it.
+        suits_kernels = x.is_cpu and x.shape[1:] == (self.inputs,) and x.dtype == parameters[0].dtype == torch.float32
+        if self.splines and suits_kernels:
             return through_kernels(cpu.network, x, *parameters)[:, 0]
         return self.layer_by_layer(x)
 
     def layer_by_layer(self, x: Tensor) -> Tensor:
-        """The same values on any device. On a CPU, torch's cost per operation slows a small batch by a fifth."""
+        """The same values on any device. On a CPU, they take several times as long as the kernels."""
         x = self.blocks(x)
         # The last layer stays linear: the paper's leaky ReLU there would squash negative positions.
         *hidden, last = self.head
@@ -52,3 +58,25 @@ class ResidualNetwork(nn.Module):
             x = leaky_relu(layer(x), cpu.LEAK)
         y: Tensor = last(x)
         return y[:, 0]
+
+
+def through_kernels(layer: cpu.Layer, x: Tensor, *parameters: Tensor) -> Tensor:
+    """Runs a function of `cpu` as one step of torch's autograd."""
+    if len(x) > ROWS:
+        return torch.cat([through_kernels(layer, part, *parameters) for part in x.split(ROWS)])
+    y: Tensor = _Kernels.apply(layer, x, *parameters)  # type: ignore[no-untyped-call]
+    return y
+
+
+class _Kernels(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, layer: cpu.Layer, *tensors: Tensor) -> Tensor:
+        y, ctx.back = layer(*(tensor.contiguous().numpy() for tensor in tensors))
+        ctx.save_for_backward(*tensors)
+        return torch.from_numpy(y)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        _ = ctx.saved_tensors  # Raises if one of them has been changed in place since.
+        return None, *map(torch.from_numpy, ctx.back(gradients[0].contiguous().numpy()))
