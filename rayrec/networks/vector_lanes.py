@@ -127,21 +127,6 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Starts to bring a float of a contiguous array into the cache. An offset past the end does no harm."""
-
-    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start = context.make_array(array)(context, builder, arguments[0]).data
-        pointer = builder.bitcast(builder.gep(start, [arguments[1]]), cgutils.voidptr_t)
-        to_read, second_level, data = (cgutils.int32_t(flag) for flag in (0, 2, 1))
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, to_read, second_level, data])
-
-    return types.void(array, types.intp), code
-
-
-@intrinsic
 def dot(_: Any, first: Any, second: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def add(a: Any, b: Any) -> Any:

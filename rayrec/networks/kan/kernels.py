@@ -7,7 +7,6 @@ would otherwise test them for being negative. Every array must be C-contiguous, 
 of `LANES`.
 """
 
-import math
 from typing import Any
 
 import numba
@@ -16,8 +15,8 @@ from numpy import float32
 
 from rayrec.core.arrays import Array
 from rayrec.networks.kan import grid
-from rayrec.networks.kan.grid import BASE, DEGREE, EDGE, SCALE, SPANS, SPLINES, WINDOW
-from rayrec.networks.vector_lanes import LANES, LINE, add_product, dot, filled, load, prefetch, store, zeroed_rows
+from rayrec.networks.kan.grid import BASE, DEGREE, SCALE, SPANS, SPLINES, WINDOW
+from rayrec.networks.vector_lanes import LANES, add_product, dot, filled, load, store, zeroed_rows
 from rayrec.networks.vector_math import exp, kernel
 
 ROWS = 512
@@ -32,8 +31,6 @@ _SHARE_OF_BASE = np.append(grid.SILU, 1).astype(float32)
 _VALUES = grid.CUBICS.astype(float32)
 _SLOPES = np.roll(grid.CUBICS * np.arange(WINDOW) * grid.PER_UNIT, -1, axis=1).astype(float32)
 _SIGMOID_CUTOFF = -40
-_LINES_PER_FETCH = 5
-_FETCHES = math.ceil(BLOCK * EDGE * LANES / LINE / _LINES_PER_FETCH)
 
 inlined = numba.njit(inline="always")
 
@@ -90,15 +87,6 @@ def _add_edges(total: Any, table: Array, spans: Array, factors: Array, event: in
     return total
 
 
-@inlined
-def _fetch_next_block(edges: Array, first: int, tile: int, event: int) -> None:
-    """A few cache lines with each of a tile's first events, so that memory is read while the CPU computes."""
-    if event < _FETCHES:
-        start = (first + BLOCK) * EDGE * edges.shape[2] + (tile * _FETCHES + event) * _LINES_PER_FETCH * LINE
-        for line in range(_LINES_PER_FETCH):
-            prefetch(edges, start + line * LINE)
-
-
 @kernel
 def add_layer(x: Array, edges: Array, y: Array) -> None:
     """Adds the layer's values to `y`."""
@@ -112,7 +100,6 @@ def add_layer(x: Array, edges: Array, y: Array) -> None:
         for tile in range(y.shape[1] // LANES):
             _fill(table, block, tile * LANES)
             for event in range(len(x)):
-                _fetch_next_block(edges, first, tile, event)
                 total = load(y, (event, tile * LANES))
                 for slot in range(BLOCK):
                     total = _add_edges(total, table, spans, values, event, slot)
@@ -186,8 +173,6 @@ def gradients(x: Array, edges: Array, upstream: Array) -> tuple[Array, Array]:
             rows, start = above[tile * len(x) : (tile + 1) * len(x)], tile * LANES
             _fill(table, block, start)
             for event in range(len(x)):
-                _fetch_next_block(edges, first, tile, event)
-                _fetch_next_block(of_edges, first, tile, event)
                 for slot in range(len(block)):
                     row = _add_edges(filled(0), table, spans, slopes, event, slot)
                     of_x[event, np.uintp(first + slot)] += dot(row, load(rows, (event, 0)))
