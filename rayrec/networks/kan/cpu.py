@@ -1,6 +1,7 @@
 """The layers of `ResidualNetwork` on float32 arrays, without torch.
 
 Each function gives its value and a way back: from the gradient of that value to those of its array arguments.
+`network` is one such function, since torch's cost per operation would slow a small batch by a fifth.
 """
 
 from collections.abc import Callable

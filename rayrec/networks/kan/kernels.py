@@ -31,6 +31,7 @@ _SHARE_OF_BASE = np.append(grid.SILU, 1).astype(float32)
 _VALUES = grid.CUBICS.astype(float32)
 _SLOPES = np.roll(grid.CUBICS * np.arange(WINDOW) * grid.PER_UNIT, -1, axis=1).astype(float32)
 _SIGMOID_CUTOFF = -40
+"""Below it the sigmoid counts as 0, since `exp` levels off."""
 
 inlined = numba.njit(inline="always")
 

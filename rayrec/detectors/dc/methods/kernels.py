@@ -82,11 +82,6 @@ def solve(a: float, b: float, c: float, da: float, db: float, dc: float) -> tupl
 
 
 @inlined
-def _is_empty(wire: float) -> bool:
-    return bool((wire == ZERO) | (wire != wire))
-
-
-@inlined
 def _row(block: Array, i: int) -> Row:
     a, b, c = block[i], block[i + BLOCK], block[i + 2 * BLOCK]
     return a, b, c, block[i + 3 * BLOCK], block[i + 4 * BLOCK], block[i + 5 * BLOCK]
@@ -119,7 +114,7 @@ def complete_rows(
         for j in range(6):
             given, kept = wires[j, start:], block[j * BLOCK :]
             for i in range(n):
-                empty = _is_empty(given[i])
+                empty = (given[i] == ZERO) | (given[i] != given[i])  # As a function, it would not run on vectors.
                 sound = (given[i] >= np.float32(LOWEST_WIRE)) & (given[i] <= np.float32(HIGHEST_WIRE))
                 kept[i] = ZERO if empty else given[i]
                 faults[i] += np.int32(GAP + j if empty else 0 if sound else BAD_WIRE)
@@ -144,7 +139,7 @@ def complete_rows(
         for j in range(6):
             given = wires[j, start:]
             for i in range(n):
-                given[i] = filled[i] if _is_empty(given[i]) else given[i]
+                given[i] = filled[i] if (given[i] == ZERO) | (given[i] != given[i]) else given[i]
 
 
 @inlined
