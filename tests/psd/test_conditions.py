@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from rayrec.core.errors import DataError, InputError, JobError
 from rayrec.detectors.psd import DETECTOR
-from rayrec.detectors.psd.calibration.conditions import pedestals_of
+from rayrec.detectors.psd.inputs.conditions import pedestals_of
 from rayrec.detectors.psd.settings import BarTrain
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rayrec.detectors.psd.calibration.curves import evaluate, smooth
+from rayrec.detectors.psd.calibration.curves import interpolate, smooth
 from rayrec.detectors.psd.quality.event_status import bright_limit
 from rayrec.detectors.psd.quality.stuck_channels import clipped_reading, stuck_reading
 from rayrec.detectors.psd.statistics import Peak, fit_peak, gaussian_core
@@ -38,7 +38,7 @@ def test_smoothing_keeps_a_peak_and_bridges_gaps(random):
         return np.array([1 / (1 + (at - 3) ** 2), 0.1 * at])
 
     fitted = smooth(grid, x, random.normal(curves(x), 0.1))
-    np.testing.assert_allclose(evaluate(fitted, grid, grid), curves(grid), atol=0.02)
+    np.testing.assert_allclose(interpolate(fitted, grid, grid), curves(grid), atol=0.02)
 
 
 def test_pile_up_in_training_does_not_raise_the_limit_on_light(random):
@@ -49,7 +49,7 @@ def test_pile_up_in_training_does_not_raise_the_limit_on_light(random):
     assert limit < 1.8
 
 
-def test_coarse_or_repeated_readings_are_no_spikes(random):
+def test_coarse_or_repeated_readings_are_not_stuck_or_clipped(random):
     for readings in (
         random.poisson(1.5, 50_000),
         np.tile(random.normal(size=100), 500),

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rayrec.core.errors import DataError
-from rayrec.detectors.psd.selection.events import Tracks
+from rayrec.detectors.psd.inputs.runs import Tracks
 from rayrec.detectors.psd.settings import BarSimulate
 from rayrec.detectors.psd.simulator import BeamTest
 from rayrec.detectors.psd.triggers.matching import UNMATCHED, match_triggers

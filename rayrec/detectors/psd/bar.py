@@ -11,7 +11,7 @@ from rayrec.core.arrays import Array, Json, column
 
 @dataclass(frozen=True)
 class Bar:
-    """Arrays of signals have a row per channel, in this order, and a column per event."""
+    """Positions are in mm. A signal is a reading less its pedestal; arrays of either are [channel, event]."""
 
     names: tuple[str, ...]
     positions: tuple[float, ...]
@@ -61,7 +61,7 @@ class Bar:
         return [value[name] if isinstance(value, dict) else value for name in self.names]
 
     def side_ratio(self, signals: Array) -> Array:
-        """All the light on the left over all on the right."""
+        """R = Σ left signals / Σ right signals."""
         left, right = (np.maximum(signals[side].sum(axis=0), 1e-30) for side in self.sides)
         return np.asarray(left.astype(np.float64) / right)
 
@@ -77,6 +77,10 @@ def signals_of(rows: pa.Table) -> Array:
     """The pedestal-subtracted signals of selected rows."""
     count = sum(name.startswith("signal_") for name in rows.column_names)
     return np.stack([column(rows, f"signal_{channel}") for channel in range(count)])
+
+
+def passes_paper_cuts(rows: pa.Table) -> Array:
+    return column(rows, "paper_cuts") > 0
 
 
 def as_column(values: object) -> Array:

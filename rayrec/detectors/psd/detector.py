@@ -1,26 +1,26 @@
 """The bar's side of the detector contract."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from rayrec.core.arrays import Json
-from rayrec.core.contract import Conditions, Detector, Reconstructor, Selected, Tally, TrainingRecord
-from rayrec.core.inputs import InputKind, TrainingData
-from rayrec.core.method import Method, Model
+from rayrec.core.contract import Conditions, Detector, Reconstructor, Tally, TrainingRecord
+from rayrec.core.inputs import InputKind
+from rayrec.core.method import Model
 from rayrec.core.page import Section
 from rayrec.core.split import Sample
 from rayrec.detectors.psd import simulator
 from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.calibration import survey as calibration
-from rayrec.detectors.psd.calibration.conditions import pedestals_of, read_conditions
+from rayrec.detectors.psd.calibration.survey import calibrate, survey
+from rayrec.detectors.psd.inputs.conditions import pedestals_of, read_conditions
+from rayrec.detectors.psd.inputs.runs import TRACK_COLUMNS
 from rayrec.detectors.psd.methods import evaluation, fitting
-from rayrec.detectors.psd.quality import run_warnings
 from rayrec.detectors.psd.quality.model_summary import model_summary, model_warnings
+from rayrec.detectors.psd.quality.run_warnings import run_warnings
 from rayrec.detectors.psd.reconstruction import BarReconstructor
 from rayrec.detectors.psd.selection import steps
-from rayrec.detectors.psd.selection.events import TRACK_COLUMNS
 from rayrec.detectors.psd.settings import BarReconstruct, BarSimulate, BarTrain
 
 
@@ -36,11 +36,15 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
     train_settings = BarTrain
     reconstruct_settings = BarReconstruct
 
-    def simulated_files(self, settings: BarSimulate) -> list[list[str]]:
-        return simulator.simulated_files(settings)
-
-    def simulate(self, settings: BarSimulate, group: int) -> list[pa.Table]:
-        return simulator.simulate(settings, group)
+    simulated_files = staticmethod(simulator.simulated_files)
+    simulate = staticmethod(simulator.simulate)
+    survey = staticmethod(survey)
+    select = staticmethod(steps.select)
+    method_names = staticmethod(fitting.method_names)
+    fits = staticmethod(fitting.fits)
+    model_summary = staticmethod(model_summary)
+    model_warnings = staticmethod(model_warnings)
+    run_warnings = staticmethod(run_warnings)
 
     def layout(self, settings: BarTrain) -> Json:
         return Bar.of(settings.bar.channels).layout
@@ -63,31 +67,11 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
     def check_run(self, conditions: Conditions, run: int) -> None:
         pedestals_of(conditions, run)
 
-    def survey(self, settings: BarTrain, conditions: Conditions, data: TrainingData) -> Any:
-        return calibration.survey(settings, conditions, data)
-
     def calibrate(self, settings: BarTrain, conditions: Conditions, surveys: Sequence[Any]) -> Json:
-        return calibration.calibrate(settings, surveys)
-
-    def select(
-        self, settings: BarTrain, conditions: Conditions, calibration: Json, data: TrainingData
-    ) -> Iterator[Selected]:
-        return steps.select(settings, conditions, calibration, data)
-
-    def method_names(self, settings: BarTrain) -> list[str]:
-        return fitting.method_names(settings)
-
-    def fits(self, settings: BarTrain, calibration: Json, sample: Sample) -> dict[str, Method]:
-        return fitting.fits(settings, calibration, sample)
+        return calibrate(settings, surveys)
 
     def evaluate(self, settings: BarTrain, model: Model, sample: Sample) -> dict[str, dict[str, float]]:
         return evaluation.evaluate(model, sample)
-
-    def model_summary(self, model: Model) -> list[str]:
-        return model_summary(model)
-
-    def model_warnings(self, model: Model) -> list[str]:
-        return model_warnings(model)
 
     def report(self, settings: BarTrain, record: TrainingRecord) -> list[Section]:
         from rayrec.detectors.psd.report.training import training_sections
@@ -98,9 +82,6 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
         self, settings: BarReconstruct, conditions: Conditions, model: Model, method: str
     ) -> Reconstructor:
         return BarReconstructor(model, method, conditions, "cuda" if settings.gpus else None)
-
-    def run_warnings(self, model: Model, tally: Tally) -> list[str]:
-        return run_warnings.run_warnings(model, tally)
 
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
         from rayrec.detectors.psd.report.monitoring import monitoring_sections

@@ -4,20 +4,24 @@ import numpy as np
 from numpy import float32
 
 from rayrec.core.arrays import Array
-from rayrec.detectors.psd.quality.status import Status
+from rayrec.detectors.psd.answer import Status
 from rayrec.networks.vector_math import exp, kernel, log
+
+LEAST_LIGHT = float32(1e-12)
+MOST_NARROWING_EXCESS = float32(0.7)
+"""More light earns a tighter test only up to twice the usual, since the curves' own errors do not shrink."""
 
 
 @kernel
-def share_out(signals: Array, scale: Array, features: Array) -> None:
-    """The root of each channel's share of the scaled light, and the logarithm of the total in the last row."""
+def fill_features(signals: Array, scale: Array, features: Array) -> None:
+    """With light L = signal × scale: √(L / ΣL) for each channel, and ln ΣL in the last row."""
     total = features[-1]
     total[:] = 0
     for channel in range(len(signals)):
         signal, light, factor = signals[channel], features[channel], scale[channel, 0]
         for event in range(len(total)):
             value = signal[event] * factor
-            light[event] = value if value > float32(1e-12) else float32(1e-12)
+            light[event] = value if value > LEAST_LIGHT else LEAST_LIGHT
             total[event] += light[event]
     inverse = float32(1) / total
     for channel in range(len(signals)):
@@ -30,7 +34,7 @@ def share_out(signals: Array, scale: Array, features: Array) -> None:
 
 @kernel
 def bound_outputs(x: Array, log_sigma: Array, limits: Array) -> None:
-    """Holds both to their least and most, which are the `limits`, and turns the second into σ."""
+    """Holds x (mm) and ln(σ / mm) to their least and most, which are the `limits`, and turns the second into σ."""
     first, last, least, most = limits
     for event in range(len(x)):
         x[event] = first if x[event] < first else last if x[event] > last else x[event]
@@ -39,7 +43,7 @@ def bound_outputs(x: Array, log_sigma: Array, limits: Array) -> None:
 
 @kernel
 def nearest_nodes(features: Array, means: Array, inverse_widths: Array) -> Array:
-    """For each event, the column of `means` with the lowest chi2."""
+    """For each event, the column of `means` with the lowest chi2 = Σ ((pattern − mean) / width)² over channels."""
     nodes, chi2 = np.empty(features.shape[1], np.intp), np.empty(means.shape[1], float32)
     bits = chi2.view(np.int32)  # They are in the floats' order, and LLVM vectorises their minimum, unlike argmin.
     for event in range(len(nodes)):
@@ -60,7 +64,8 @@ def nearest_nodes(features: Array, means: Array, inverse_widths: Array) -> Array
 
 @kernel
 def misfit(features: Array, x: Array, constants: Array, means: Array, inverse_widths: Array) -> Array:
-    """Each pattern's chi2 at the grid node nearest to x, and the brightness above the usual there.
+    """At the grid node nearest to x (mm): chi2 = Σ ((pattern − mean) / width)² · exp(2 · narrowing · excess),
+    and excess = ln(light / usual light).
 
     `constants` are the grid's first position, its nodes per mm, and the power by which light narrows the widths.
     """
@@ -81,8 +86,7 @@ def misfit(features: Array, x: Array, constants: Array, means: Array, inverse_wi
     for event in range(len(x)):
         excess[event] = values[event] - mean[nodes[event]]
     for event in range(len(x)):
-        # More light earns a tighter test only up to twice the usual, since the curves' own errors do not shrink.
-        power = float32(2) * narrowing * min(excess[event], float32(0.7))
+        power = float32(2) * narrowing * min(excess[event], MOST_NARROWING_EXCESS)
         size = abs(power)
         growth = float32(1) + size * (float32(1) + size * (float32(1 / 2) + size * float32(1 / 6)))  # exp(size)
         chi2[event] *= growth if power > 0 else float32(1) / growth

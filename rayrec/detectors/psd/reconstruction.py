@@ -7,18 +7,18 @@ from rayrec.core.arrays import Array, described
 from rayrec.core.contract import Conditions, Tally
 from rayrec.core.cuts import CutFlow
 from rayrec.core.method import Model
+from rayrec.detectors.psd.answer import Answer, Status
 from rayrec.detectors.psd.bar import Bar, as_column, ceilings, thresholds
-from rayrec.detectors.psd.calibration.conditions import check_is_quiet, pedestals_of
-from rayrec.detectors.psd.methods.base import Answer
+from rayrec.detectors.psd.inputs.conditions import check_pedestal_noise, pedestals_of
 from rayrec.detectors.psd.methods.fitting import locator
-from rayrec.detectors.psd.quality.run_warnings import HealthCheck
-from rayrec.detectors.psd.quality.status import Status
+from rayrec.detectors.psd.quality.run_warnings import RunMonitor
 from rayrec.detectors.psd.quality.stuck_channels import clipped_reading, stuck_reading
 from rayrec.io.buffers import to_arrow, to_numpy
 
 BLOCK = 16_000
 """Events per pass, so that the intermediate arrays stay in cache."""
 GPU_BLOCK = 262_144
+ADC_BITS = np.arange(8, 25)
 
 SCHEMA = pa.schema(
     [
@@ -35,10 +35,10 @@ class BarReconstructor:
         self.bar, self.calibration, self.conditions = Bar.from_layout(model.layout), model.calibration, conditions
         self.locate = locator(model, method, device)
         self.block = GPU_BLOCK if device else BLOCK
-        self.health = HealthCheck(model, method)
+        self.monitor = RunMonitor(model, method)
         self.thresholds, self.ceilings = thresholds(self.calibration), ceilings(self.calibration)
         # Training may never have reached the ADC's ceiling, so a reading of all ones above its highest counts too.
-        full_scales = 2.0 ** np.arange(8, 25) - 1
+        full_scales = 2.0**ADC_BITS - 1
         self.full_scales = full_scales[full_scales >= self.calibration["highest_reading"]].astype(np.float32)
         self.lowest_ceiling = min(self.ceilings.min(), self.full_scales.min(initial=np.inf))
         self.statuses = pa.array([status.name for status in Status])
@@ -54,11 +54,11 @@ class BarReconstructor:
                 rows = slice(start, start + self.block)
                 for whole, part in zip(answer, self._locate([c[rows] for c in channels], pedestals), strict=True):
                     whole[rows] = part
-            notes = self._mark_spikes(channels, pedestals, answer.status)
-            if self.health.looks_swapped(channels, pedestals, answer.status):
+            notes = self._flag_stuck_and_clipped(channels, pedestals, answer.status)
+            if self.monitor.looks_swapped(channels, pedestals, answer.status):
                 np.maximum(answer.status, np.int8(Status.swapped_channels), out=answer.status)
                 notes += ("the channels look swapped left for right: the light fits the model better that way round",)
-            counts = self.health.counts(events, channels, pedestals, answer)
+            counts = self.monitor.counts(events, channels, pedestals, answer)
         answered = answer.status < np.int8(Status.dead_channel)
         x, sigma = to_arrow(answer.x, answered), to_arrow(answer.sigma, answered)
         status = pa.DictionaryArray.from_arrays(to_arrow(answer.status), self.statuses, safe=False)
@@ -67,7 +67,7 @@ class BarReconstructor:
 
     def _pedestals(self, run: int) -> Array:
         if given := pedestals_of(self.conditions, run):
-            check_is_quiet(given, self.calibration)
+            check_pedestal_noise(given, self.calibration)
             return as_column(given["level"])
         return as_column(self.calibration["run_pedestals"].get(str(run), self.calibration["pedestals"]))
 
@@ -85,7 +85,7 @@ class BarReconstructor:
         high = readings[:, suspects]
         return suspects[((high >= self.ceilings) | np.isin(high, self.full_scales)).any(axis=0)]
 
-    def _mark_spikes(self, channels: list[Array], pedestals: Array, status: Array) -> tuple[str, ...]:
+    def _flag_stuck_and_clipped(self, channels: list[Array], pedestals: Array, status: Array) -> tuple[str, ...]:
         """This looks at a whole batch, since the alternative is a wrong position with status `ok`."""
         stuck, notes = [stuck_reading(readings) for readings in channels], []
         if None not in stuck:  # One event, many times over.
@@ -93,8 +93,8 @@ class BarReconstructor:
         floors = pedestals[:, 0] + np.maximum(self.thresholds[:, 0], 0)
         for name, readings, value, floor in zip(self.bar.names, channels, stuck, floors, strict=True):
             ceiling = clipped_reading(readings)
-            spikes = [(ceiling, Status.saturated), (None if value == ceiling else value, Status.stuck_channel)]
-            for reading, code in spikes:
+            faults = [(ceiling, Status.saturated), (None if value == ceiling else value, Status.stuck_channel)]
+            for reading, code in faults:
                 if reading is not None and reading > floor:
                     np.maximum(status, np.int8(code), out=status, where=readings == reading)
                     notes.append(f"channel {name} {'clips' if code == Status.saturated else 'is stuck'} at {reading:g}")

@@ -13,9 +13,10 @@ DELTA_RAY_ESCAPE = 12.0
 """In units of ξ. Harder delta rays leave a thin bar, which shortens the Landau tail."""
 GAIN_SPREAD = 0.2
 """The spread of one photoelectron's charge."""
-BEAM_DIVERGENCE = 4e-4
-TRACK_POSITION_ERROR = 0.05
-TRACK_SLOPE_ERROR = 1e-4
+BEAM_DIVERGENCE = 4e-4  # rad
+TRACK_POSITION_ERROR = 0.05  # mm
+TRACK_SLOPE_ERROR = 1e-4  # rad
+BAD_FIT_ERROR_FACTOR, BAD_FIT_CHI2_FACTOR = 100, 12
 TRACK_DEGREES_OF_FREEDOM = 4
 PEDESTAL_EVENTS = 2000
 
@@ -76,7 +77,11 @@ class BeamTest:
         return self.random.normal(centre, width_x, events), y
 
     def light(self, x: Array, y: Array) -> Array:
-        """The mean number of photoelectrons in each channel, for particles at these places."""
+        """Each channel's mean photoelectrons, for particles at x along the bar and y across it, in mm.
+
+        N = photoelectrons · charge² · thickness(y) · deposit · (exp(−d / attenuation_length) + direct), where d is
+        the distance to the sensor, and direct = direct_light / (1 + (d / direct_light_range)²).
+        """
         settings = self.settings
         top, bottom = sorted(settings.half_widths)
         thickness = np.clip((bottom - abs(y)) / max(bottom - top, 1e-9), 0, 1)
@@ -86,13 +91,14 @@ class BeamTest:
         return np.asarray(settings.photoelectrons * settings.charge**2 * thickness * self._deposit(len(x)) * collected)
 
     def _deposit(self, events: int) -> Array:
-        """Landau's law is a stable one, so the method of Chambers, Mallows and Stuck draws from it."""
+        """In most probable deposits. Landau's law is a stable one, drawn by Chambers, Mallows and Stuck's method."""
         angle, wait = self.random.uniform(1e-9, np.pi, events), self.random.exponential(size=events)
         landau = -angle / np.tan(angle) - np.log(wait * np.sin(angle) / angle)
         kept = np.where(landau > 0, DELTA_RAY_ESCAPE * np.log1p(np.abs(landau) / DELTA_RAY_ESCAPE), landau)
         return np.asarray(np.maximum(1 + LANDAU_WIDTH * kept, 0))
 
     def read_out(self, light: Array) -> pa.Table:
+        """ADC counts for a mean of `light` photoelectrons: pedestal + gain · Poisson(light), smeared and clipped."""
         photoelectrons = self.random.poisson(light)
         charge = self.random.normal(photoelectrons, GAIN_SPREAD * np.sqrt(photoelectrons))
         analogue = self.random.normal(self.pedestals + self.gains * charge, self.settings.noise)
@@ -104,11 +110,11 @@ class BeamTest:
         hit = np.stack([x, y]) + wrong * self.random.normal(0, [[self.bar.span / 10], [10.0]], (2, events))
         slope = self.random.normal(0, BEAM_DIVERGENCE, (2, events))
         start = hit - slope * self.settings.tracker_distance
-        blur = np.where(bad, 100, 1)
+        blur = np.where(bad, BAD_FIT_ERROR_FACTOR, 1)
         start = self.random.normal(start, TRACK_POSITION_ERROR * blur)
         slope = self.random.normal(slope, TRACK_SLOPE_ERROR * blur)
         chi2 = self.random.chisquare(TRACK_DEGREES_OF_FREEDOM, events) / TRACK_DEGREES_OF_FREEDOM
         measured = {"x0": start[0], "y0": start[1], "slope_x": slope[0], "slope_y": slope[1]}
-        measured["chi2"] = chi2 * np.where(bad, 12, 1)
+        measured["chi2"] = chi2 * np.where(bad, BAD_FIT_CHI2_FACTOR, 1)
         columns = {name: values.astype(np.float32) for name, values in measured.items()}
         return pa.table({"event": np.arange(1, events + 1), **columns})

@@ -12,13 +12,17 @@ MAD_TO_SIGMA = 1.4826
 FEWEST_TO_FIT = 50
 
 
+def between(values: Array, limits: Array | tuple[float, float]) -> Array:
+    return np.asarray((values >= limits[0]) & (values <= limits[1]))
+
+
 def centre_and_width(values: Array) -> tuple[float, float]:
     """The median, and the σ of a Gaussian with the same median absolute deviation."""
     centre = float(np.median(values))
     return centre, MAD_TO_SIGMA * float(np.median(abs(values - centre)))
 
 
-def half_width(errors: Array) -> float:
+def half_width_68(errors: Array) -> float:
     """The distance from zero that holds 68.27% of the errors."""
     return float(np.quantile(abs(errors), ONE_SIGMA))
 
@@ -43,7 +47,7 @@ def groups(labels: Array) -> list[Array]:
 
 
 def gaussian_core(values: Array) -> tuple[float, float]:
-    """The mean and σ of the values' core."""
+    """The mean and σ of the values' core, starting from the median and its deviation. Too few get no fit."""
     mean, sigma = centre_and_width(values)
     if len(values) < FEWEST_TO_FIT or sigma == 0:
         return mean, sigma
@@ -52,7 +56,7 @@ def gaussian_core(values: Array) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Peak:
-    """One Gaussian, or two about one mean, as a density per unit of the fitted quantity."""
+    """One Gaussian, or two about one mean: Σ area · exp(−(x − mean)² / 2σ²) / (σ √2π), per unit of x."""
 
     mean: float
     areas: Array

@@ -1,1 +1,1 @@
-"""Pedestals, thresholds, and how the bar shares its light."""
+"""Thresholds from the data, and how the bar shares its light."""

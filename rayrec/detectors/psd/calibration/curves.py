@@ -9,7 +9,7 @@ COST_OF_FREEDOM = 3.0
 POINTS_PER_FREEDOM = 6
 
 
-def evaluate(curves: Array, grid: Array, x: Array) -> Array:
+def interpolate(curves: Array, grid: Array, x: Array) -> Array:
     """Each row of `curves`, given on an even grid, at `x`."""
     node, beyond = _locate(grid, x)
     return np.asarray(curves.take(node, axis=1) * (1 - beyond) + curves.take(node + 1, axis=1) * beyond)
@@ -22,7 +22,10 @@ def _locate(grid: Array, x: Array) -> tuple[Array, Array]:
 
 
 def smooth(grid: Array, x: Array, values: Array) -> Array:
-    """A penalised spline on an even grid for each row of `values`. It bridges gaps in x as a cubic spline does."""
+    """For each row of `values`, the f on an even grid that minimises Σ (value − f(x))² + stiffness · Σ (f″)².
+
+    Mallows' Cp picks the stiffness. It bridges gaps in x as a cubic spline does.
+    """
     nodes = len(grid)
     node, beyond = _locate(grid, x)
     before = 1 - beyond

@@ -9,17 +9,19 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, column
 from rayrec.core.method import Model
 from rayrec.core.split import Sample
-from rayrec.detectors.psd.bar import signals_of
+from rayrec.detectors.psd.answer import Status
+from rayrec.detectors.psd.bar import passes_paper_cuts, signals_of
 from rayrec.detectors.psd.methods.fitting import locator
-from rayrec.detectors.psd.quality.status import Status
-from rayrec.detectors.psd.statistics import ONE_SIGMA, half_width
+from rayrec.detectors.psd.statistics import ONE_SIGMA, half_width_68
 
 MOST_TEST_EVENTS = 100_000
+Estimate = tuple[float, float]
+"""A value and its statistical error."""
 
 
 @dataclass(frozen=True)
 class Residuals:
-    """A fit's answers for some rows."""
+    """A fit's answers for n rows, and the true positions. Lengths are in mm."""
 
     true_x: Array
     x: Array
@@ -44,31 +46,26 @@ class Residuals:
     def pulls(self) -> Array:
         return np.asarray(self.errors / np.maximum(self.sigma, 1e-30))
 
-    # Each figure comes with its statistical error.
+    @property
+    def is_ok(self) -> Array:
+        return np.asarray(self.status == Status.ok)
 
-    def bias(self) -> tuple[float, float]:
+    def bias(self) -> Estimate:
         return float(self.errors.mean()), float(self.errors.std() / np.sqrt(len(self)))
 
-    def rms(self) -> tuple[float, float]:
+    def rms(self) -> Estimate:
         squares = self.errors**2
         rms = float(np.sqrt(squares.mean()))
         return rms, float(squares.std() / np.sqrt(len(self)) / (2 * rms or 1))
 
-    def half_width(self) -> tuple[float, float]:
+    def half_width_68(self) -> Estimate:
+        """Its error is half the distance between the quantiles at p ± √(p (1 − p) / n), for p = 68.27%."""
         step = np.sqrt(ONE_SIGMA * (1 - ONE_SIGMA) / len(self))
         low, high = np.quantile(abs(self.errors), np.clip([ONE_SIGMA - step, ONE_SIGMA + step], 0, 1))
-        return half_width(self.errors), float(high - low) / 2
+        return half_width_68(self.errors), float(high - low) / 2
 
-    def within(self, limit: float | Array) -> tuple[float, float]:
-        return share(abs(self.errors) < limit)
-
-    def ok(self) -> tuple[float, float]:
-        return share(self.status == Status.ok)
-
-
-def share(flags: Array) -> tuple[float, float]:
-    mean = float(flags.mean())
-    return mean, float(np.sqrt(mean * (1 - mean) / len(flags)))
+    def within(self, limit: float | Array) -> Array:
+        return np.asarray(abs(self.errors) < limit)
 
 
 def scored_rows(sample: Sample) -> pa.Table:
@@ -78,15 +75,15 @@ def scored_rows(sample: Sample) -> pa.Table:
 def evaluate(model: Model, sample: Sample) -> dict[str, dict[str, float]]:
     """Of the test events with status `ok`; and of all that pass the paper's cuts, whatever their status."""
     rows, figures = scored_rows(sample), {}
-    behind_cuts = column(rows, "paper_cuts") > 0
+    behind_cuts = passes_paper_cuts(rows)
     for name in model.methods if len(rows) else ():
         found = Residuals.of(model, name, rows)
-        ok = found[found.status == Status.ok] if found.ok()[0] else found
+        ok = found[found.is_ok] if found.is_ok.any() else found
         figures[name] = {
             "rms_mm": ok.rms()[0],
-            "half_width_68_mm": ok.half_width()[0],
-            "within_1_sigma": ok.within(ok.sigma)[0],
-            "ok": found.ok()[0],
+            "half_width_68_mm": ok.half_width_68()[0],
+            "within_1_sigma": float(ok.within(ok.sigma).mean()),
+            "ok": float(found.is_ok.mean()),
         }
         if behind_cuts.any():
             figures[name]["rms_paper_cuts_mm"] = found[behind_cuts].rms()[0]

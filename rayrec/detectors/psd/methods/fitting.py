@@ -23,7 +23,7 @@ def method_names(settings: BarTrain) -> list[str]:
 def fits(settings: BarTrain, calibration: Json, sample: Sample) -> dict[str, Method]:
     bar, names = Bar.of(settings.bar.channels), method_names(settings)
     methods: dict[str, Method] = {name: KINDS[name](bar, calibration) for name in names}
-    if settings.held_out != "none" and (left_out := held_out_spots(bar, sample.train)):
+    if settings.held_out != "none" and len(left_out := held_out_spots(bar, sample.train)):
         studied = [name for name in names if name in QUICK or settings.held_out == "all"]
         methods |= {name + HELD_OUT: KINDS[name](bar, calibration, left_out) for name in studied}
     return methods

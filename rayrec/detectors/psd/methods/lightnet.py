@@ -14,12 +14,12 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.method import Network, TrainingDefaults
 from rayrec.core.split import Sample, identity_key
+from rayrec.detectors.psd.answer import Answer, Status
 from rayrec.detectors.psd.bar import signals_of
 from rayrec.detectors.psd.calibration.light import MOST_EVENTS, LightModel, outlier_chi2
-from rayrec.detectors.psd.methods.base import Answer, BarMethod, Locator
-from rayrec.detectors.psd.quality.event_status import Guard, bright_limit, fit_limits
-from rayrec.detectors.psd.quality.status import Status
-from rayrec.detectors.psd.statistics import ONE_SIGMA, half_width
+from rayrec.detectors.psd.methods.base import BarMethod, Locator
+from rayrec.detectors.psd.quality.event_status import StatusCheck, bright_limit, fit_limits
+from rayrec.detectors.psd.statistics import ONE_SIGMA, between, half_width_68
 from rayrec.networks.dense import dense, fold_scaling, layers_of
 
 if TYPE_CHECKING:
@@ -41,6 +41,12 @@ GAIN_DRIFT = 0.15
 RELIT_SHARE = 0.08
 RELIT = (0.35, 5.0)
 """A share of the examples has its light multiplied by a factor in this range: grazing hits, and helium."""
+MOST_NARROWED = 0.7
+"""More light shrinks an example's fluctuations to no less than this share."""
+OUTLIER_FACTOR = 1.5
+SIGMA_LOSS_WEIGHT = 0.3
+SPREAD_EVENTS = 20_000
+"""Evenly spread events for the input's scaling, and for that of σ."""
 QUANTILES = 2000
 FEWEST_TO_CALIBRATE = 3000
 
@@ -51,13 +57,14 @@ def _uniform(key: Array, draw: int) -> Array:
 
 
 def spread_evenly(state: Arrays, rows: pa.Table, copies: int, relight: bool) -> tuple[Array, Array, Array]:
-    """Moves events to evenly spread positions. Gives their features, new positions, and which are no outliers."""
+    """Moves events to evenly spread positions. Gives their features, new x in mm, and which are no outliers."""
     light = LightModel.from_state(state)
     (first, last), x = light.scanned, column(rows, "x")
-    features = light.describe(signals_of(rows))
+    features = light.features(signals_of(rows))
     pulls, excess = light.deviations(features, x)
-    ordinary = (light.misfit(features, x)[0] < 1.5 * outlier_chi2(len(pulls))) & (excess <= state["brightest"])
-    source = np.tile(np.flatnonzero((x >= first) & (x <= last)), copies)
+    chi2, _ = light.misfit(features, x)
+    ordinary = (chi2 < OUTLIER_FACTOR * outlier_chi2(len(pulls))) & (excess <= state["brightest"])
+    source = np.tile(np.flatnonzero(between(x, light.scanned)), copies)
     key = identity_key(column(rows, "key")[source], np.repeat(np.arange(copies), len(source) // copies))
     # An event's rank in x is uniform already. Ties are broken at random, and a small sample is mixed further.
     below, through = (np.searchsorted(state["quantiles"], x[source], side) for side in ("left", "right"))
@@ -66,12 +73,12 @@ def spread_evenly(state: Arrays, rows: pa.Table, copies: int, relight: bool) -> 
     moved = first + rank * (last - first)
     # The margins are filled with mirror images of the positions next to them.
     images = np.r_[moved, 2 * first - moved, 2 * last - moved]
-    kept = np.flatnonzero((images >= light.lit[0]) & (images <= light.lit[1]))
+    kept = np.flatnonzero(between(images, light.lit))
     moved, source, key = images[kept], np.tile(source, 3)[kept], np.tile(key, 3)[kept]
     pulls, excess = pulls[:, source], excess[source]
     if relight:
         change = np.interp(_uniform(key, 2), [0, 1], np.log(RELIT)) * (_uniform(key, 3) < RELIT_SHARE)
-        pulls = pulls * np.maximum(np.exp(-light.narrowing * change), 0.7)
+        pulls = pulls * np.maximum(np.exp(-light.narrowing * change), MOST_NARROWED)
         excess = excess + change + GAIN_DRIFT * (_uniform(key, 4) - _uniform(key, 5))
     return light.compose(pulls, excess, moved), moved, ordinary[source]
 
@@ -81,7 +88,7 @@ def _loss(module: Any, batch: "dict[str, Tensor]") -> "Tensor":
     position, log_sigma = module(batch["features"]).unbind(1)
     error = position - batch["x"]
     miss = (error.detach().abs() + 1e-6).log() - log_sigma
-    loss: Tensor = (error.square() * batch["weight"] + 0.3 * (ONE_SIGMA * miss + (-miss).relu())).mean()
+    loss: Tensor = (error.square() * batch["weight"] + SIGMA_LOSS_WEIGHT * (ONE_SIGMA * miss + (-miss).relu())).mean()
     return loss
 
 
@@ -92,15 +99,15 @@ class LightNet(BarMethod):
         rows = self.usable(sample.train)
         light = LightModel.fit(self.bar, rows)
         x = column(rows, "x")
-        _, excess = light.deviations(light.describe(signals_of(rows)), x)
-        x = x[(x >= light.scanned[0]) & (x <= light.scanned[1])]
+        _, excess = light.deviations(light.features(signals_of(rows)), x)
+        x = x[between(x, light.scanned)]
         state = light.state | {
             "quantiles": np.quantile(x, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest"),
             "brightest": np.array([bright_limit(excess)]),
             "events": np.array([round(sample.train_rows * len(rows) / len(sample.train))]),
         }
-        few = rows.slice(0, 20_000)
-        features, x, ordinary = spread_evenly(state, few, ceil(20_000 / len(few)), relight=True)
+        few = rows.slice(0, SPREAD_EVENTS)
+        features, x, ordinary = spread_evenly(state, few, ceil(SPREAD_EVENTS / len(few)), relight=True)
         features, x = features.compress(ordinary, axis=1), x[ordinary]
         # Whitening shows the network the small differences between channels as clearly as the large ones.
         centre, spread = features.mean(axis=1, dtype=np.float64), features.std(axis=1, dtype=np.float64) + 1e-9
@@ -110,7 +117,7 @@ class LightNet(BarMethod):
             "input.weight": whiten,
             "input.bias": -whiten @ centre,
             "brightness": np.quantile(features[-1], [0.001, 0.999]).astype(np.float32),
-            "output": np.array([x.mean(), x.std(), half_width(light.best_match(features) - x) + 1e-3 * x.std()]),
+            "output": np.array([x.mean(), x.std(), half_width_68(light.best_match(features) - x) + 1e-3 * x.std()]),
         }
 
     def network(self, state: Arrays) -> Network:
@@ -121,13 +128,12 @@ class LightNet(BarMethod):
         # A bar that is many resolutions long, or has many channels, has more shape to learn.
         _, spread, resolution = state["output"]
         size = np.clip(max(spread / resolution / PLAIN_BAR, inputs / 10), 1, 4)
-        steps = int(np.clip(events // 12 * size, STEPS[0] * size, STEPS[1])) // (2 if len(self.left_out) else 1)
+        steps = int(np.clip(events // 12 * size, STEPS[0] * size, STEPS[1])) // (1 if self.left_out is None else 2)
         epochs = max(round(steps * BATCH / (events * copies)), 3)
         batch = int(np.clip(epochs * events * copies / steps, BATCH, 8 * BATCH))
         module = MLP([inputs, *[round(WIDTH * size)] * DEPTH, 2])
-        return Network(
-            module, TrainingDefaults(epochs, batch, RATE, anneal=True), partial(self._examples, state, copies), _loss
-        )
+        training = TrainingDefaults(epochs, batch, RATE, anneal=True)
+        return Network(module, training, partial(self._examples, state, copies), _loss)
 
     def _examples(self, state: Arrays, copies: int, rows: pa.Table) -> Arrays:
         features, x, ordinary = spread_evenly(state, self.usable(rows), copies, relight=True)
@@ -142,16 +148,16 @@ class LightNet(BarMethod):
 
     def finish(self, state: Arrays, sample: Sample) -> Arrays:
         light, predict = LightModel.from_state(state), _Predictor(state | {"sigma_scale": np.ones(1)}, None)
-        features = light.describe(signals_of(self.usable(sample.train).slice(0, MOST_EVENTS)))
+        features = light.features(signals_of(self.usable(sample.train).slice(0, MOST_EVENTS)))
         state = state | fit_limits(light, features, predict(features)[0], dimming=0.5)
         # σ is scaled to hold 68% of the events that an evenly lit run would give as `ok`.
         rows = self._calibration_rows(sample)
-        features, true_x, _ = spread_evenly(state, rows, ceil(20_000 / len(rows)), relight=False)
+        features, true_x, _ = spread_evenly(state, rows, ceil(SPREAD_EVENTS / len(rows)), relight=False)
         x, sigma = predict(features)
         signals = features[:-1] ** 2 * np.exp(features[-1]) / light.scale
-        ok = Guard(state, self.calibration).judge(signals, features, x) == Status.ok
-        counted = ok & (true_x >= light.scanned[0]) & (true_x <= light.scanned[1])
-        scale = half_width(((x - true_x) / sigma)[counted]) if counted.any() else 1.0
+        ok = StatusCheck(state, self.calibration).statuses(signals, features, x) == Status.ok
+        counted = ok & between(true_x, light.scanned)
+        scale = half_width_68(((x - true_x) / sigma)[counted]) if counted.any() else 1.0
         return state | {"sigma_scale": np.array([scale])}
 
     def _calibration_rows(self, sample: Sample) -> pa.Table:
@@ -161,12 +167,12 @@ class LightNet(BarMethod):
         return self.usable(rows).slice(0, MOST_EVENTS)
 
     def locator(self, state: Arrays, device: str | None = None) -> Locator:
-        predict, guard = _Predictor(state, device), Guard(state, self.calibration)
+        predict, check = _Predictor(state, device), StatusCheck(state, self.calibration)
 
         def locate(signals: Array) -> Answer:
-            features = guard.light.describe(signals)
+            features = check.light.features(signals)
             x, sigma = predict(features)
-            return Answer(x, sigma, guard.judge(signals, features, x))
+            return Answer(x, sigma, check.statuses(signals, features, x))
 
         return locate
 

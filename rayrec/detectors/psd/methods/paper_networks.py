@@ -1,4 +1,4 @@
-"""The paper's PSD-KAN and MLP, with the paper's recipe."""
+"""The HERD paper's PSD-KAN (its Table 2) and an MLP, trained as in its section 5.2."""
 
 from collections.abc import Callable
 from functools import partial

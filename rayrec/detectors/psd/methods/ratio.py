@@ -1,7 +1,8 @@
-"""The classic method: curves of the left/right ratio against position, fitted in segments and inverted."""
+"""The classic method (HERD paper, section 4.2): the left/right ratio against x (mm), fitted in segments, inverted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from rayrec.core.split import Sample
 from rayrec.detectors.psd.bar import Bar, signals_of
 from rayrec.detectors.psd.methods.base import PaperMethod
 from rayrec.detectors.psd.selection.scan import scan_points
-from rayrec.detectors.psd.statistics import gaussian_core
+from rayrec.detectors.psd.statistics import between, gaussian_core
 
 PLACES = ("left", "middle", "right")
 REACH = 0.05
@@ -56,13 +57,16 @@ class Segment:
 
     @classmethod
     def cubic(cls, place: str, x: Array, ratio: Array) -> Self:
-        """With fewer than four points, the highest terms are zero."""
+        """ax³ + bx² + cx + d, the paper's equation 1. With fewer than four points, the highest terms are zero."""
         fitted = np.polynomial.Polynomial.fit(x, ratio, min(3, len(x) - 1)).convert().coef
         return cls(place, x[0], x[-1], np.pad(fitted, (0, 4 - len(fitted)))[::-1])
 
     @classmethod
     def exponential(cls, x: Array, ratio: Array) -> Self:
-        """Least squares on relative errors. For each t the rest is linear, so t alone is searched."""
+        """a·exp(−x/t) + b, the paper's equation 2, by least squares on relative errors.
+
+        For each t the rest is linear, so only `decays` = length / t is searched.
+        """
         from scipy.optimize import minimize_scalar
 
         length = x[-1] - x[0]
@@ -88,12 +92,11 @@ def fit_segments(bar: Bar, x: Array, ratios: Array) -> list[Segment]:
         raise DataError("the ratio method needs two or more scan points")
     (outer_left, outer_right), (inner_left, inner_right) = (np.take(bar.positions, bar.pairs[k]) for k in (0, -1))
     slack = bar.span / 100  # A beam that is aimed at a sensor is measured a little to one side of it.
-    sides = {
-        "left": (x >= outer_left - slack) & (x <= inner_left + slack),
-        "right": (x >= inner_right - slack) & (x <= outer_right + slack),
-    }
-    sides = {place: members for place, members in sides.items() if members.sum() >= 2}
-    middle = (x >= inner_left - slack) & (x <= inner_right + slack)
+    left, middle, right = (
+        between(x, (start - slack, end + slack))
+        for start, end in pairwise((outer_left, inner_left, inner_right, outer_right))
+    )
+    sides = {place: members for place, members in (("left", left), ("right", right)) if members.sum() >= 2}
     for members in sides.values():
         if (middle & ~members).sum() >= 3:
             middle &= ~members
@@ -124,6 +127,7 @@ def inverter(segments: list[Segment]) -> Callable[[Array], Array]:
 
 
 def pair_ratios(bar: Bar, signals: Array) -> Array:
+    """Left signal / right signal, with a row for each pair of facing channels."""
     left, right = np.array(bar.pairs).T
     return np.asarray(signals[left] / np.maximum(signals[right].astype(np.float64), 1e-30))
 

@@ -10,24 +10,25 @@ BRIGHT_SHARE = 0.01
 """The share of single particles, in the Landau tail, that may be given up to flag pile-up."""
 DIM_SHARE = 0.002
 ODD_SHARE = 0.002
-LOWEST_BRIGHT_LIMIT = 1.45
+LOWEST_BRIGHT_LIMIT = 1.45  # times the median light
+CHI2_LIMIT_RANGE = (0.8, 3)  # times `outlier_chi2`
 
 
 def fit_limits(light: LightModel, features: Array, x: Array, dimming: float = 1.0) -> Arrays:
-    """The limits that ordinary events keep to, at the positions `x` that a method finds for them.
+    """The least and most excess, and the most chi2, of ordinary events at the `x` (mm) that a method finds for them.
 
     `dimming` lowers the limit on light, for a method that was also trained on dimmer copies.
     """
     chi2, excess = light.misfit(features, x)
     low = np.quantile(excess, DIM_SHARE) + np.log(dimming)
     high = bright_limit(excess)
-    usual = outlier_chi2(len(light.widths))
-    odd = np.clip(np.quantile(chi2[excess <= high], 1 - ODD_SHARE), 0.8 * usual, 3 * usual)
+    least, most = (factor * outlier_chi2(len(light.widths)) for factor in CHI2_LIMIT_RANGE)
+    odd = np.clip(np.quantile(chi2[excess <= high], 1 - ODD_SHARE), least, most)
     return {"limits": np.array([low, high, odd], np.float32)}
 
 
 def bright_limit(excess: Array) -> float:
-    """The excess brightness that few single particles pass. Pile-up in the sample is first taken out."""
+    """The excess, ln(light / usual light), that BRIGHT_SHARE of single particles pass, once pile-up is taken out."""
     light = np.exp(excess - np.median(excess))
     limits = np.geomspace(LOWEST_BRIGHT_LIMIT, max(light.max(), 2.0), 400)
     single = _share_above(light, limits) - _pile_up_above(light, limits)
@@ -38,12 +39,15 @@ def _share_above(values: Array, limits: Array) -> Array:
     return np.asarray(1 - np.searchsorted(np.sort(values), limits, side="right") / len(values))
 
 
-def _pile_up_above(light: Array, limits: Array) -> Array:
-    """From a fit of the bump at about twice the light, over a falling tail. A broad spectrum would hide it."""
+def _pile_up_above(light: Array, limits: Array, broad_spectrum: float = 1.6) -> Array:
+    """The share of events that are pile-up above each limit. Light and limits are multiples of the median light.
+
+    From a fit of the bump at about 2, over falling exponentials. A broad spectrum (+1σ over −1σ) would hide it.
+    """
     from scipy.optimize import nnls
 
     low, high = np.quantile(light, [0.16, 0.84])
-    if high > 1.6 * low:
+    if high > broad_spectrum * low:
         return np.zeros(len(limits))
     single = light[light < LOWEST_BRIGHT_LIMIT]
     # The second particle may cross where the bar is brighter or dimmer.
@@ -56,14 +60,14 @@ def _pile_up_above(light: Array, limits: Array) -> Array:
     return np.asarray(shares @ [_share_above(values, limits) for values in pairs])
 
 
-class Guard:
+class StatusCheck:
     def __init__(self, state: Arrays, calibration: Json) -> None:
         self.light = LightModel.from_state(state)
         self.thresholds = thresholds(calibration).ravel()
         self.limits = np.array([*state["limits"], *self.light.reach, calibration["total_threshold"]], np.float32)
 
-    def judge(self, signals: Array, features: Array, x: Array) -> Array:
-        """A `Status` for each event, given the position that was found for it."""
+    def statuses(self, signals: Array, features: Array, x: Array) -> Array:
+        """A `Status` for each event, given the position in mm that was found for it."""
         from rayrec.detectors.psd.kernels import statuses
 
         signals = np.ascontiguousarray(signals, np.float32)

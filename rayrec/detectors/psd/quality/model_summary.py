@@ -6,10 +6,10 @@ import numpy as np
 
 from rayrec.core.method import Model
 from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.calibration.curves import evaluate
+from rayrec.detectors.psd.calibration.curves import interpolate
 from rayrec.detectors.psd.calibration.light import LightModel
 
-WEAK = 0.6
+UNINFORMATIVE_RMS = 0.6
 """An RMS above this share of a blind guess's is little better than that guess."""
 
 
@@ -34,35 +34,30 @@ def light_of(model: Model) -> LightModel:
 
 
 def model_warnings(model: Model) -> list[str]:
-    return _swapped(Bar.from_layout(model.layout), light_of(model)) + _weak(model)
+    light, warnings = light_of(model), []
+    if swapped := _swapped_pairs(Bar.from_layout(model.layout), light):
+        warnings.append(
+            f"channels look swapped left for right ({'; '.join(swapped)}): each gets more light as the beam moves away "
+            "from it. The model follows the true positions as given, so check that these run the same way as "
+            "bar.channels, and check `columns`"
+        )
+    best, guess = min((figures["rms_mm"] for figures in model.metrics.values()), default=np.nan), light.spread[0]
+    if best > UNINFORMATIVE_RMS * guess:
+        warnings.append(
+            f"these amplitudes say little about position: the best method's RMS is {best:.3g} mm, "
+            f"and always answering the mean position would give {guess:.3g} mm"
+        )
+    return warnings
 
 
-def _swapped(bar: Bar, light: LightModel) -> list[str]:
+def _swapped_pairs(bar: Bar, light: LightModel) -> list[str]:
     """Between two channels, the light moves to the one that the beam approaches."""
     backwards = []
     for left, right in bar.pairs:
         ends = np.array([bar.positions[left], bar.positions[right]]).clip(*light.scanned)
-        means, widths = (evaluate(curves[[left, right]], light.grid, ends) for curves in (light.means, light.widths))
+        means, widths = (interpolate(curves[[left, right]], light.grid, ends) for curves in (light.means, light.widths))
         # In units of one event's scatter, so that a bar with no sense of position raises no alarm.
         moved = np.diff(means, axis=1)[:, 0] / widths.mean(axis=1)
         if moved[0] > 1 and moved[1] < -1:
             backwards.append(f"{bar.names[left]} and {bar.names[right]}")
-    if not backwards:
-        return []
-    return [
-        f"channels look swapped left for right ({'; '.join(backwards)}): each gets more light as the beam moves away "
-        "from it. The model follows the true positions as given, so check that these run the same way as bar.channels, "
-        "and check `columns`"
-    ]
-
-
-def _weak(model: Model) -> list[str]:
-    """Says so where even the best method does little better than a guess that ignores the signals."""
-    best = min((figures["rms_mm"] for figures in model.metrics.values()), default=np.nan)
-    guess = light_of(model).spread[0]
-    if not best > WEAK * guess:
-        return []
-    return [
-        f"these amplitudes say little about position: the best method's RMS is {best:.3g} mm, "
-        f"and always answering the mean position would give {guess:.3g} mm"
-    ]
+    return backwards

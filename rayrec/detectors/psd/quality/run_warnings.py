@@ -5,11 +5,10 @@ import numpy as np
 from rayrec.core.arrays import Array, Arrays
 from rayrec.core.contract import Tally
 from rayrec.core.method import Model
-from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.calibration.curves import evaluate
-from rayrec.detectors.psd.methods.base import Answer
-from rayrec.detectors.psd.quality.event_status import Guard
-from rayrec.detectors.psd.quality.status import Status
+from rayrec.detectors.psd.answer import Answer, Status
+from rayrec.detectors.psd.bar import Bar, thresholds
+from rayrec.detectors.psd.calibration.curves import interpolate
+from rayrec.detectors.psd.calibration.light import LightModel
 
 EXAMINED_SHARE = 1 / 1024
 FIRST_EVENTS = 400
@@ -17,24 +16,24 @@ FIRST_EVENTS = 400
 POSITION_BINS = 60
 FEWEST_TO_WARN = 12
 SWAP_SAMPLE, FEWEST_TO_SWAP = 200, 50
-MOST_FLAGGED = 0.25
-GAIN_TOLERANCE, LIGHT_TOLERANCE = 0.1, 0.25
+SWAP_MAJORITY = 0.6
+MOST_FLAGGED, MOST_SILENT = 0.25, 0.3
+GAIN_TOLERANCE, LIGHT_TOLERANCE = 0.1, 0.25  # in ln(measured / training's)
 
 
-class HealthCheck:
+class RunMonitor:
     def __init__(self, model: Model, method: str) -> None:
-        self.guard = Guard(model.fits[method].state, model.calibration)
+        self.light, self.thresholds = LightModel.from_state(model.fits[method].state), thresholds(model.calibration)
         self.mirror = Bar.from_layout(model.layout).mirror
 
     def counts(self, events: Array, channels: list[Array], pedestals: Array, answer: Answer) -> Arrays:
         from rayrec.detectors.psd.kernels import count_positions
 
-        light = self.guard.light
         hashed = events.astype(np.uint32)
         hashed *= np.uint32(0x9E3779B1)
         rows = np.flatnonzero((hashed < np.uint32(EXAMINED_SHARE * 2**32)) | (events < FIRST_EVENTS))
         status = answer.status[rows]
-        silent = _take(channels, rows[status < Status.no_signal]) - pedestals <= self.guard.thresholds[:, None]
+        silent = _take(channels, rows[status < Status.no_signal]) - pedestals <= self.thresholds
         log_gains, _ = self._match(_take(channels, rows[status < Status.swapped_channels]) - pedestals)
         # Whole numbers, so that the sums do not depend on where batches end.
         return {
@@ -42,7 +41,9 @@ class HealthCheck:
             "silent": silent.sum(axis=1),
             "matched": np.array([log_gains.shape[1]]),
             "log_gains_permille": np.rint(1000 * log_gains.clip(-2, 2)).astype(np.int64).sum(axis=1),
-            "positions": count_positions(answer.x, answer.status, light.grid[0], light.grid[-1], POSITION_BINS),
+            "positions": count_positions(
+                answer.x, answer.status, self.light.grid[0], self.light.grid[-1], POSITION_BINS
+            ),
         }
 
     def looks_swapped(self, channels: list[Array], pedestals: Array, status: Array) -> bool:
@@ -53,16 +54,15 @@ class HealthCheck:
             return False
         as_given, swapped = (self._match(order - pedestals)[1] for order in (readings, readings[self.mirror]))
         # It must fit as well as ordinary events do: a changed gain may also fit less badly the other way round.
-        return bool(np.mean(swapped < as_given - 1) > 0.6 and np.median(swapped) < len(channels))
+        return bool(np.mean(swapped < as_given - 1) > SWAP_MAJORITY and np.median(swapped) < len(channels))
 
     def _match(self, signals: Array) -> tuple[Array, Array]:
         """At the best position: the log of each channel's share and of the total against training's, and chi2."""
-        light = self.guard.light
-        features = light.describe(signals)
-        x = light.best_match(features)
-        expected = evaluate(light.means, light.grid, x)
+        features = self.light.features(signals)
+        x = self.light.best_match(features)
+        expected = interpolate(self.light.means, self.light.grid, x)
         log_gains = np.vstack([2 * np.log(features[:-1] / abs(expected[:-1])), features[-1] - expected[-1]])
-        return log_gains, light.misfit(features, x)[0]
+        return log_gains, self.light.misfit(features, x)[0]
 
 
 def _take(channels: list[Array], rows: Array) -> Array:
@@ -78,11 +78,13 @@ def gains(tally: Tally) -> Array | None:
 def run_warnings(model: Model, tally: Tally) -> list[str]:
     if "examined" not in tally.counts:
         return []
-    names, statuses, found = Bar.from_layout(model.layout).names, tally.counts["examined"], []
+    names, statuses, found = model.layout["channels"], tally.counts["examined"], []
     examined = statuses[: Status.no_signal].sum()
     if examined >= FEWEST_TO_WARN:
         shares = zip(names, tally.counts["silent"] / examined, strict=True)
-        found += [f"channel {name} looks dead in {share:.0%} of events" for name, share in shares if share > 0.3]
+        found += [
+            f"channel {name} looks dead in {share:.0%} of events" for name, share in shares if share > MOST_SILENT
+        ]
     if (measured := gains(tally)) is not None:
         worst = int(abs(np.log(measured[:-1])).argmax())
         if abs(np.log(measured[worst])) > GAIN_TOLERANCE and len(names) > 2:

@@ -1,5 +1,6 @@
 """What the bar's figures have in common."""
 
+from collections.abc import Iterable
 from math import ceil
 from string import ascii_lowercase
 from typing import Any
@@ -14,7 +15,9 @@ from rayrec.core.arrays import Array
 COLOURS = {"lightnet": "C0", "ratio": "C1", "kan": "C2", "mlp": "C3"}
 TRUE_X, DEVIATION = "True x (mm)", "Reconstructed − true x (mm)"
 MARKERS: dict[str, Any] = {"marker": "o", "markersize": 3, "linewidth": 0.9, "elinewidth": 0.8}
+GUIDE_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.7}
 WIDTH = 7.4
+MOST_IN_LEGEND, MOST_PAIRS_DRAWN = 12, 4
 
 
 def panels(figure: Figure, count: int, columns: int, **shared: Any) -> list[Axes]:
@@ -29,18 +32,16 @@ def inches(count: int, columns: int, row_height: float) -> tuple[float, float]:
     return WIDTH if count > 1 else 0.65 * WIDTH, 0.5 + row_height * ceil(count / columns)
 
 
-def title(axes: Axes, place: int, text: str) -> None:
-    axes.set_title(f"({ascii_lowercase[place]}) {text}", loc="left")
+def letter(grid: Iterable[Axes], titles: Iterable[str]) -> None:
+    for axes, title, place in zip(grid, titles, ascii_lowercase, strict=False):
+        axes.set_title(f"({place}) {title}", loc="left")
 
 
-def density_maps(figure: Figure, grid: list[Axes], counts: list[Array], extent: tuple[float, ...]) -> None:
+def density_maps(figure: Figure, grid: list[Axes], counts: list[Array], extent: Any) -> None:
     """Two-dimensional histograms on one logarithmic colour scale."""
     norm = LogNorm(1, max(10, *(one.max() for one in counts)))
-    left, right, bottom, top = extent
     for axes, one in zip(grid, counts, strict=True):
-        image = axes.imshow(
-            one.T, norm=norm, origin="lower", extent=(left, right, bottom, top), aspect="auto", interpolation="none"
-        )
+        image = axes.imshow(one.T, norm=norm, origin="lower", extent=extent, aspect="auto", interpolation="none")
     figure.colorbar(image, ax=grid, label="Events per bin", pad=0.015, aspect=30)
 
 

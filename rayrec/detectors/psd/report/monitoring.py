@@ -12,8 +12,7 @@ from rayrec.core.method import Model
 from rayrec.core.page import Plot, Section, Table
 from rayrec.detectors.psd.quality.model_summary import light_of
 from rayrec.detectors.psd.quality.run_warnings import POSITION_BINS, gains
-from rayrec.detectors.psd.report.drawing import MARKERS, WIDTH
-from rayrec.detectors.psd.report.selection import MOST_IN_LEGEND
+from rayrec.detectors.psd.report.drawing import GUIDE_LINE, MARKERS, MOST_IN_LEGEND, WIDTH
 
 TOTAL = "total light"
 
@@ -26,9 +25,8 @@ def monitoring_sections(runs: Mapping[int, Tally], model_of: Callable[[int], Mod
     for run, tally in runs.items():
         names, measured = [TOTAL, *(f"{name} share" for name in model_of(run).layout["channels"])], gains(tally)
         values = [None] * len(names) if measured is None else np.roll(measured, 1).tolist()
-        rows.append(
-            {"run": run, "events examined": int(tally.counts["matched"][0])} | dict(zip(names, values, strict=True))
-        )
+        examined = int(tally.counts["matched"][0])
+        rows.append({"run": run, "events examined": examined, **dict(zip(names, values, strict=True))})
     stability = (
         "The total light and each channel's share of it, as multiples of what training saw at the same position, from "
         "a sample of each run's events. A drifting gain shows here before it shows in the statuses."
@@ -48,7 +46,7 @@ def _draw_gains(rows: list[Json], figure: Figure) -> None:
     for name in names:
         values = [row.get(name) or np.nan for row in rows]
         axes.errorbar(runs, values, label=name, color="k" if name == TOTAL else None, **MARKERS)
-    axes.axhline(1, color="0.6", linewidth=0.7)
+    axes.axhline(1, **GUIDE_LINE)
     low, high = axes.get_ylim()
     axes.set(xlabel="Run", ylabel="Relative to training", ylim=(min(low, 0.9), max(high, 1.1)))
     axes.set_xlim(min(runs) - 1, max(runs) + 1)
@@ -62,9 +60,7 @@ def _draw_positions(runs: Mapping[int, Tally], model_of: Callable[[int], Model],
     axes = figure.add_subplot()
     models = {model_of(run).id: model_of(run) for run in runs}
     for identity, model in models.items():
-        counts = np.sum(
-            [tally.counts["positions"] for run, tally in runs.items() if model_of(run).id == identity], axis=0
-        )
+        counts = sum(tally.counts["positions"] for run, tally in runs.items() if model_of(run).id == identity)
         grid = light_of(model).grid
         axes.stairs(counts, np.linspace(grid[0], grid[-1], POSITION_BINS + 1), label=f"model {identity[:12]}")
     axes.set(xlabel="Reconstructed x (mm)", ylabel="Events per bin")

@@ -8,14 +8,13 @@ from matplotlib.figure import Figure
 
 from rayrec.core.arrays import Array, column
 from rayrec.core.page import Plot, Section
-from rayrec.detectors.psd.bar import Bar, signals_of
+from rayrec.detectors.psd.bar import Bar, passes_paper_cuts, signals_of
 from rayrec.detectors.psd.methods.evaluation import MOST_TEST_EVENTS, Residuals
 from rayrec.detectors.psd.methods.ratio import pair_ratios
-from rayrec.detectors.psd.report.drawing import bins_for, inches, panels, title
+from rayrec.detectors.psd.report.drawing import MOST_PAIRS_DRAWN, bins_for, inches, letter, panels
 from rayrec.detectors.psd.report.study import Study
 from rayrec.detectors.psd.selection.scan import scan_points
 
-MOST_PAIRS_DRAWN = 4
 FEWEST_SHOWN = 25
 Classes = dict[str, Array]
 
@@ -28,12 +27,11 @@ def outlier_sections(study: Study) -> list[Section]:
         return []
     rows = rows.take(points[max(len(points) // 2 - 1, 0)])
     # Behind the paper's cuts, a small sample has next to no large deviation left to show.
-    behind_cuts = column(rows, "paper_cuts") > 0
+    shown = passes_paper_cuts(rows)
     size, signals = abs(Residuals.of(study.model, name, rows).errors), signals_of(rows)
     near, far = study.limits[0], study.limits[-1]
-    shown = (
-        behind_cuts if np.count_nonzero(behind_cuts & (size > far)) >= 2 * FEWEST_SHOWN else np.ones(len(rows), bool)
-    )
+    if np.count_nonzero(shown & (size > far)) < 2 * FEWEST_SHOWN:
+        shown = np.ones(len(rows), bool)
     if np.count_nonzero(shown & (size > far)) < FEWEST_SHOWN:
         near, far = (float(f"{limit:.2g}") for limit in np.quantile(size, [0.5, 0.75]))
     classes = {
@@ -47,21 +45,15 @@ def outlier_sections(study: Study) -> list[Section]:
         "energy cuts"
     )
     pairs = bar.pairs[:MOST_PAIRS_DRAWN]
-    channels = list(dict.fromkeys(pair[side] for side in (0, 1) for pair in pairs))
-    columns = max(len(pairs), 2)
-    spectra = Plot(
-        "figure_12_spectra",
-        f"Spectra of {events} (the paper's Figure 12).",
-        partial(_draw_spectra, bar, channels, columns, signals[:, shown], classes),
-        inches(len(channels), columns, 2.2),
-    )
-    ratios = Plot(
-        "figure_13_ratios",
-        "Left/right ratios of the same two classes of event (the paper's Figure 13).",
-        partial(_draw_ratios, bar, signals[:, shown], classes),
-        inches(2, 2, 2.5),
-    )
-    return [Section("Large deviations", [spectra, ratios])]
+    channels, columns = list(dict.fromkeys(pair[side] for side in (0, 1) for pair in pairs)), max(len(pairs), 2)
+    spectra = f"Spectra of {events} (the paper's Figure 12)."
+    draw_spectra = partial(_draw_spectra, bar, channels, columns, signals[:, shown], classes)
+    ratios = "Left/right ratios of the same two classes of event (the paper's Figure 13)."
+    plots = [
+        Plot("figure_12_spectra", spectra, draw_spectra, inches(len(channels), columns, 2.2)),
+        Plot("figure_13_ratios", ratios, partial(_draw_ratios, bar, signals[:, shown], classes), inches(2, 2, 2.5)),
+    ]
+    return [Section("Large deviations", plots)]
 
 
 def _edges(values: Array, events: int) -> Array:
@@ -86,10 +78,10 @@ def _draw_spectra(
 
 def _draw_ratios(bar: Bar, signals: Array, classes: Classes, figure: Figure) -> None:
     grid = panels(figure, 2, 2, sharex=True)
-    for place, (axes, (label, members)) in enumerate(zip(grid, classes.items(), strict=True)):
+    for axes, members in zip(grid, classes.values(), strict=True):
         edges = _edges(pair_ratios(bar, signals)[:MOST_PAIRS_DRAWN], members.shape[1])
         for pair, ratio in zip(bar.pairs[:MOST_PAIRS_DRAWN], pair_ratios(bar, members), strict=False):
-            axes.stairs(np.histogram(ratio, edges)[0], edges, label=bar.ratio_name(pair))
+            axes.stairs(*np.histogram(ratio, edges), label=bar.ratio_name(pair))
         axes.set(xlabel="Ratio", ylabel="Events per bin", ylim=(0, None if members.size else 1))
-        title(axes, place, label)
+    letter(grid, classes)
     grid[0].legend()

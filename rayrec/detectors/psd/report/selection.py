@@ -9,29 +9,27 @@ from matplotlib.figure import Figure
 from rayrec.core.arrays import Json, column
 from rayrec.core.contract import Tally, TrainingRecord
 from rayrec.core.page import Paragraph, Plot, Section, Table
-from rayrec.detectors.psd.bar import Bar
+from rayrec.detectors.psd.bar import passes_paper_cuts
 from rayrec.detectors.psd.quality.model_summary import light_of
-from rayrec.detectors.psd.report.drawing import MARKERS, TRUE_X, WIDTH, density_maps, panels, title
+from rayrec.detectors.psd.report import drawing
+from rayrec.detectors.psd.report.drawing import GUIDE_LINE, MARKERS, MOST_IN_LEGEND, TRUE_X, WIDTH, letter, panels
 from rayrec.detectors.psd.selection.steps import MAP_BINS, PAPER_CUTS
 from rayrec.detectors.psd.settings import BarTrain
-
-MOST_IN_LEGEND = 12
+from rayrec.detectors.psd.statistics import between
 
 
 def bar_section(record: TrainingRecord) -> Section:
-    bar, calibration = Bar.from_layout(record.model.layout), record.model.calibration
-    rows: list[Json] = [
-        {
-            "channel": name,
-            "position (mm)": bar.positions[channel],
-            "pedestal": calibration["pedestals"][channel],
-            "noise": calibration["noise"][channel] or None,
-            "threshold": calibration["thresholds"][channel],
-            "typical signal": calibration["typical"][channel],
-            "saturates at": calibration["saturation"][channel],
-        }
-        for channel, name in enumerate(bar.names)
-    ]
+    layout, calibration = record.model.layout, record.model.calibration
+    columns = {
+        "channel": layout["channels"],
+        "position (mm)": layout["positions"],
+        "pedestal": calibration["pedestals"],
+        "noise": [noise or None for noise in calibration["noise"]],
+        "threshold": calibration["thresholds"],
+        "typical signal": calibration["typical"],
+        "saturates at": calibration["saturation"],
+    }
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     table = Table("channels", "The channels, in the units of the readings. Thresholds are above the pedestal.", rows)
     caption = (
         "How the light is shared along the bar, with each channel scaled to its typical signal. Bands show the "
@@ -42,18 +40,11 @@ def bar_section(record: TrainingRecord) -> Section:
 
 def _draw_sharing(record: TrainingRecord, figure: Figure) -> None:
     light, axes = light_of(record.model), figure.add_subplot()
-    names, scanned = (
-        record.model.layout["channels"],
-        (light.grid >= light.scanned[0]) & (light.grid <= light.scanned[1]),
-    )
-    x = light.grid[scanned][::3]
-    for name, mean, width in zip(
-        names, light.means[:, scanned][:, ::3], light.widths[:, scanned][:, ::3], strict=False
-    ):
-        (line,) = axes.plot(x, 100 * mean**2, label=name, linewidth=1.2)
-        axes.fill_between(
-            x, 100 * (mean - width) ** 2, 100 * (mean + width) ** 2, color=line.get_color(), alpha=0.15, lw=0
-        )
+    names, nodes = record.model.layout["channels"], np.flatnonzero(between(light.grid, light.scanned))[::3]
+    for name, mean, width in zip(names, light.means[:-1, nodes], light.widths[:, nodes], strict=True):
+        (line,) = axes.plot(light.grid[nodes], 100 * mean**2, label=name, linewidth=1.2)
+        low, high = 100 * (mean - width) ** 2, 100 * (mean + width) ** 2
+        axes.fill_between(light.grid[nodes], low, high, color=line.get_color(), alpha=0.15, lw=0)
     axes.set(xlabel=TRUE_X, ylabel="Share of the light (%)")
     if len(names) <= MOST_IN_LEGEND:
         figure.legend(loc="outside right center")
@@ -67,14 +58,13 @@ def selection_section(settings: BarTrain, record: TrainingRecord) -> Section:
         "between the left/right ratio and the true x: right pairs give a negative one, unless the beam is very narrow "
         "or lies at a sensor."
     )
-    by_run = Table("runs", caption if settings.truth == "tracker" else "Each run.", rows)
     height = 4.4 if record.model.calibration["y_range"] else 3.0
     beam = "Where the events lie, before the cuts on position and after all the paper's cuts (the paper's Figure 4)."
     blocks: list[Paragraph | Table | Plot] = [
         Paragraph(_cuts_in_words(settings, record.model.calibration)),
         Table("paper_cut_flow", "The paper's cuts on the light, applied after those of the cut flow.", _flow(runs)),
         Plot("figure_04_beam", beam, partial(_draw_beam, record), (WIDTH, height)),
-        by_run,
+        Table("runs", caption if settings.truth == "tracker" else "Each run.", rows),
     ]
     if settings.truth == "tracker":
         blocks.append(Plot("matching", "Trigger matching, run by run.", partial(_draw_matching, rows), (WIDTH, 2.7)))
@@ -110,18 +100,18 @@ def _flow(runs: dict[int, Tally]) -> list[Json]:
 
 
 def _run_row(run: int, tally: Tally) -> Json:
-    counts, row = tally.counts, {"run": run, "DAQ events": tally.cuts.events_in}
-    measured: Json = {}
+    counts = tally.counts
+    row: Json = {"run": run, "DAQ events": tally.cuts.events_in}
     if "triggers" in counts:
         tracks, matched = map(int, counts["triggers"])
-        measured |= {"tracks": tracks, "match rate (%)": 100 * matched / tally.cuts.events_in}
+        row |= {"tracks": tracks, "match rate (%)": 100 * matched / tally.cuts.events_in}
     if "beam" in counts:
         x, width = map(float, counts["beam"])
-        measured["x (mm)"] = x
-        measured |= {"σ of x (mm)": width, "correlation": float(counts["correlation"][0])} if width else {}
-        measured["selected"] = tally.cuts.events_out
-        measured |= {f"fail {name} cut": int(lost) for name, lost in zip(PAPER_CUTS, counts["paper_cuts"], strict=True)}
-    return row | measured
+        row["x (mm)"] = x
+        row |= {"σ of x (mm)": width, "correlation": float(counts["correlation"][0])} if width else {}
+        row["selected"] = tally.cuts.events_out
+        row |= {f"fail {name} cut": int(lost) for name, lost in zip(PAPER_CUTS, counts["paper_cuts"], strict=True)}
+    return row
 
 
 def _draw_matching(rows: list[Json], figure: Figure) -> None:
@@ -133,14 +123,14 @@ def _draw_matching(rows: list[Json], figure: Figure) -> None:
         axes.set(xlabel="Run", ylabel=label)
         axes.locator_params(axis="x", integer=True, nbins=5)
     grid[0].set_ylim(min(row["match rate (%)"] for row in rows) - 5, 101)
-    grid[1].axhline(0, color="0.6", linewidth=0.7)
+    grid[1].axhline(0, **GUIDE_LINE)
 
 
 def _draw_beam(record: TrainingRecord, figure: Figure) -> None:
     calibration, sample = record.model.calibration, record.sample
     before = np.sum([tally.counts["map"] for tally in record.runs.values() if "map" in tally.counts], axis=0)
     rows = pa.concat_tables([sample.train, sample.validation, sample.test])
-    kept, x_range, y_range = column(rows, "paper_cuts") > 0, calibration["x_range"], calibration["y_range"]
+    kept, x_range, y_range = passes_paper_cuts(rows), calibration["x_range"], calibration["y_range"]
     x, y = column(rows, "x")[kept], np.nan_to_num(column(rows, "y")[kept])
     after = np.histogram2d(x, y, MAP_BINS, [x_range, y_range or [-1, 1]])[0] * sample.train_rows / len(sample.train)
     if not y_range:
@@ -151,8 +141,7 @@ def _draw_beam(record: TrainingRecord, figure: Figure) -> None:
         figure.legend(loc="outside right center")
         return
     grid = panels(figure, 2, 1, sharex=True)
-    density_maps(figure, grid, [before, after], (*x_range, *y_range))
-    for place, (axes, text) in enumerate(zip(grid, ("Before", "After"), strict=True)):
-        title(axes, place, text)
-        axes.set_ylabel("True y (mm)")
-    grid[-1].set_xlabel(TRUE_X)
+    drawing.density_maps(figure, grid, [before, after], (*x_range, *y_range))
+    letter(grid, ("Before", "After"))
+    grid[0].set(ylabel="True y (mm)")
+    grid[1].set(xlabel=TRUE_X, ylabel="True y (mm)")

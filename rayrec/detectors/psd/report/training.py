@@ -2,6 +2,8 @@
 
 from rayrec.core.contract import TrainingRecord
 from rayrec.core.page import Paragraph, Section
+from rayrec.detectors.psd.bar import passes_paper_cuts
+from rayrec.detectors.psd.methods.evaluation import scored_rows
 from rayrec.detectors.psd.quality.model_summary import light_of, model_warnings
 from rayrec.detectors.psd.report.along_bar import along_bar_section
 from rayrec.detectors.psd.report.comparison import comparison_section
@@ -21,15 +23,14 @@ TRUTH = {
 
 
 def training_sections(settings: BarTrain, record: TrainingRecord) -> list[Section]:
-    study = Study(record)
-    scored = study.behind_cuts.sum() >= FEWEST_TEST_EVENTS
-    return [
-        _summary(settings, record, scored),
-        *([comparison_section(study), along_bar_section(study), *outlier_sections(study)] if scored else []),
-        *([ratio_section(record)] if "ratio" in record.model.methods else []),
-        bar_section(record),
-        selection_section(settings, record),
-    ]
+    scored = passes_paper_cuts(scored_rows(record.sample)).sum() >= FEWEST_TEST_EVENTS
+    sections = [_summary(settings, record, scored)]
+    if scored:
+        study = Study(record)
+        sections += [comparison_section(study), along_bar_section(study), *outlier_sections(study)]
+    if "ratio" in record.model.methods:
+        sections.append(ratio_section(record))
+    return [*sections, bar_section(record), selection_section(settings, record)]
 
 
 def _summary(settings: BarTrain, record: TrainingRecord, scored: bool) -> Section:

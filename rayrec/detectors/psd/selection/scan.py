@@ -11,14 +11,16 @@ SLICES = 20
 """A run that lights much of the bar is cut into slices of this share of the distance between the outer channels."""
 MOST_SET_POSITIONS = 64
 FEWEST_AT_A_POINT = 5
+WIDEST_SPOT, SAME_PLACE = 1 / 4, 1 / 200
+"""As shares of the distance between the outer channels."""
 
 
 def is_one_spot(bar: Bar, x: Array) -> bool:
-    return bool(np.ptp(np.quantile(x, [0.05, 0.95])) < bar.span / 4)
+    return bool(np.ptp(np.quantile(x, [0.05, 0.95])) < WIDEST_SPOT * bar.span)
 
 
 def spots_of(bar: Bar, x: Array) -> Array:
-    """The scan point of each event of one run, as its position."""
+    """The scan point of each event of one run, as its position. Both it and the true x are in mm."""
     places = np.unique(x)
     if len(places) <= min(MOST_SET_POSITIONS, max(len(x) // FEWEST_AT_A_POINT, 1)):
         return x.astype(np.float32)
@@ -33,7 +35,7 @@ def scan_points(bar: Bar, rows: pa.Table) -> list[Array]:
     spots, spot_of_row = np.unique(column(rows, "spot"), return_inverse=True)
     labels, start = np.zeros(len(spots)), -np.inf
     for index, spot in enumerate(spots):
-        start = spot if spot - start > bar.span / 200 else start
+        start = spot if spot - start > SAME_PLACE * bar.span else start
         labels[index] = start
     points = [members for members in groups(labels[spot_of_row]) if len(members) >= FEWEST_AT_A_POINT]
     if len(points) < 2:  # One beam spot, or a handful of events: they are sliced by rank.
@@ -42,10 +44,9 @@ def scan_points(bar: Bar, rows: pa.Table) -> list[Array]:
     return points
 
 
-def held_out_spots(bar: Bar, rows: pa.Table) -> list[float]:
+def held_out_spots(bar: Bar, rows: pa.Table, fewest_points: int = 6, fewest_events: int = 300) -> Array:
     """Every fourth scan point, never an outermost one; none where the scan is too short to spare any."""
-    spot = column(rows, "spot")
     points = scan_points(bar, rows)
-    if len(points) < 6 or len(rows) < 300:
-        return []
-    return [float(place) for place in np.unique(spot[np.concatenate(points[1:-1:4])])]
+    if len(points) < fewest_points or len(rows) < fewest_events:
+        return np.empty(0, np.float32)
+    return np.unique(column(rows, "spot")[np.concatenate(points[1:-1:4])])

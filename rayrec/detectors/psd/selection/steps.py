@@ -1,4 +1,4 @@
-"""The paper's four selection steps, run by run."""
+"""The four selection steps of the HERD paper's section 3, run by run."""
 
 from collections.abc import Iterator
 
@@ -12,17 +12,17 @@ from rayrec.core.errors import DataError
 from rayrec.core.inputs import TrainingData
 from rayrec.core.split import identity_key
 from rayrec.detectors.psd.bar import Bar, ceilings, signal_columns, thresholds
-from rayrec.detectors.psd.calibration.conditions import check_is_quiet
+from rayrec.detectors.psd.inputs.conditions import check_pedestal_noise
+from rayrec.detectors.psd.inputs.runs import Run, Tracks, load_run, tables_by_run
 from rayrec.detectors.psd.quality.stuck_channels import stuck_reading
-from rayrec.detectors.psd.selection.events import Run, Tracks, load_run, tables_by_run
 from rayrec.detectors.psd.selection.scan import is_one_spot, spots_of
 from rayrec.detectors.psd.settings import BarTrain, CutSettings
 from rayrec.detectors.psd.statistics import centre_and_width, correlation, gaussian_core, groups
 from rayrec.detectors.psd.triggers.matching import UNMATCHED, match_triggers
-from rayrec.detectors.psd.triggers.numbering import repeats
+from rayrec.detectors.psd.triggers.numbering import find_copies
 
 MAP_BINS = (220, 48)
-FEWEST_TO_JUDGE = 30
+FEWEST_TO_CHECK = 30
 PAPER_CUTS = ("ratio", "energy")
 
 
@@ -37,8 +37,8 @@ def select(settings: BarTrain, conditions: Conditions, calibration: Json, data: 
 
 def _select_run(settings: BarTrain, calibration: Json, number: int, run: Run) -> Selected:
     bar, signals, cuts = Bar.of(settings.bar.channels), run.signals, Cuts(len(run.numbers))
-    check_is_quiet(run.pedestals, calibration)
-    is_copy, rank = repeats(run.numbers, run.readings)
+    check_pedestal_noise(run.pedestals, calibration)
+    is_copy, rank = find_copies(run.numbers, run.readings)
     notes = [f"dropped {is_copy.sum():,} DAQ rows that are exact copies"] if is_copy.any() else []
     cuts.require("copied_row", ~is_copy)
     cuts.require("finite", np.asarray(np.isfinite(signals).all(axis=0)))
@@ -75,9 +75,8 @@ def _select_run(settings: BarTrain, calibration: Json, number: int, run: Run) ->
 
     passed = cuts.passed
     if not passed.any():
-        notes.append(
-            f"no event passes the cuts; most fail {max(cuts.flow.rejected, key=cuts.flow.rejected.__getitem__)}"
-        )
+        rejected = cuts.flow.rejected
+        notes.append(f"no event passes the cuts; most fail {max(rejected, key=rejected.__getitem__)}")
         return Selected(number, None, Tally(cuts.flow, counts, notes=tuple(notes)))
     signals, x, y = signals[:, passed], x[passed].astype(np.float32), y[passed].astype(np.float32)
     spot = spots_of(bar, x)
@@ -96,16 +95,15 @@ def _select_run(settings: BarTrain, calibration: Json, number: int, run: Run) ->
     return Selected(number, pa.table(columns | signal_columns(signals)), Tally(cuts.flow, counts, notes=tuple(notes)))
 
 
-def _check_channels(bar: Bar, signals: Array, above: Array) -> None:
+def _check_channels(bar: Bar, signals: Array, above: Array, dead_efficiency: float = 0.02) -> None:
     """A channel that is dead or stuck for a whole run would teach a wrong light pattern at that run's position."""
     seen = above.sum(axis=1)
-    if seen.max() < FEWEST_TO_JUDGE:
+    if seen.max() < FEWEST_TO_CHECK:
         return
     for name, values, lit in zip(bar.names, signals, above, strict=True):
-        if lit.sum() < 0.02 * seen.max():
-            raise DataError(
-                f"channel {name} is dead: it is above its threshold in {lit.sum():,} of {len(lit):,} events"
-            )
+        fired = lit.sum()
+        if fired < dead_efficiency * seen.max():
+            raise DataError(f"channel {name} is dead: it is above its threshold in {fired:,} of {len(lit):,} events")
         stuck = stuck_reading(np.sort(values[lit & (values > 0)]))
         if stuck is not None and (stuck < values.max() or not np.ptp(values)):  # The highest is a ceiling, and is cut.
             share = np.mean(values == stuck)
@@ -113,6 +111,7 @@ def _check_channels(bar: Bar, signals: Array, above: Array) -> None:
 
 
 def _track_quality(tracks: Tracks, calibration: Json) -> Arrays:
+    """Step 2: chi2 ≤ max_chi2, and |slope − the run's median| ≤ max_slope in x and in y."""
     finite = tracks.finite
     straight = finite.copy()
     for slopes, limit in zip(tracks.slopes, calibration["max_slope"], strict=True):
@@ -122,7 +121,10 @@ def _track_quality(tracks: Tracks, calibration: Json) -> Arrays:
 
 
 def _paper_cuts(bar: Bar, limits: CutSettings, signals: Array, spot: Array) -> Cuts:
-    """These use the known beam position, so they only mark the events that the paper's methods are fitted to."""
+    """Step 4: the left/right ratio and every signal must be usual for the event's scan point, `spot` (mm).
+
+    These use the known beam position, so they only mark the events that the paper's methods are fitted to.
+    """
     ratio = bar.side_ratio(signals)
     usual_ratio, usual_energy = np.ones((2, len(spot)), bool)
     for members in groups(spot):
@@ -134,8 +136,8 @@ def _paper_cuts(bar: Bar, limits: CutSettings, signals: Array, spot: Array) -> C
             low, high = (share * np.median(own, axis=1, keepdims=True) for share in limits.energy)
             usual_energy[members] = ((own >= low) & (own <= high)).all(axis=0)
     cuts = Cuts(len(spot))
-    for name, keep in zip(PAPER_CUTS, (usual_ratio, usual_energy), strict=True):
-        cuts.require(name, keep)
+    cuts.require("ratio", usual_ratio)
+    cuts.require("energy", usual_energy)
     return cuts
 
 

@@ -4,6 +4,7 @@ The offset between the counters is a hidden Markov chain over blocks of triggers
 """
 
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
@@ -18,10 +19,11 @@ CHANCE_OF_A_SLIP = 1e-4
 STRAY_SHARE = 0.1
 """Wrong tracks and pile-up, which are uncorrelated even when rightly paired."""
 SURE = 0.999
-GUARD_BLOCKS = 2
+SLIP_MARGIN_BLOCKS = 2
 DRIFT_WINDOW = 65
 IN_STEP_SIGMAS, OUT_OF_STEP_SIGMAS = 3.5, 5.5
 FEWEST_PAIRS = 30
+LEAST_VARIANCE, MOST_CORRELATION = 0.02, 0.95
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,11 @@ class Stream:
 
     @classmethod
     def of(cls, numbers: Array, quantities: Array) -> "Stream":
+        """Whitens the ranks of the `quantities`, a row each. Ranks are uniform, with variance 1/12."""
         order = np.argsort(numbers)
         values = np.array([ranks(_without_drift(ranks(row[order]))) - 0.5 for row in quantities])
         variances, axes = np.linalg.eigh(12 * values @ values.T / len(order))
-        telling = variances > 0.02
+        telling = variances > LEAST_VARIANCE
         return cls(numbers[order], values.T @ (axes[:, telling] * np.sqrt(12 / variances[telling])))
 
     def partners(self, numbers: Array) -> tuple[Array, Array]:
@@ -73,23 +76,23 @@ def align(light: Stream, tracks: Stream, enough: float = IN_STEP_SIGMAS) -> Alig
         return None
     size = max(SHORTEST_BLOCK, len(light.numbers) // MOST_BLOCKS)
     blocks = np.arange(len(light.numbers)) // size
-    link, in_step = _link(light, tracks, 0)
-    if in_step > IN_STEP_SIGMAS and (_chances(light, tracks, link, blocks, np.array([0]))[:, 0] > 0.5).all():
+    link, in_step = _cross_correlation(light, tracks, 0)
+    if in_step > IN_STEP_SIGMAS and (_offset_chances(light, tracks, link, blocks, np.array([0]))[:, 0] > 0.5).all():
         return IN_STEP
     offsets = np.arange(-LARGEST_OFFSET, LARGEST_OFFSET + 1)
-    link, sigmas = max((_link(light, tracks, offset) for offset in offsets.tolist()), key=lambda found: found[1])
+    link, sigmas = max((_cross_correlation(light, tracks, offset) for offset in offsets.tolist()), key=itemgetter(1))
     if sigmas < OUT_OF_STEP_SIGMAS:
         return IN_STEP if in_step > enough else None
     for _ in range(3):  # Pairs at other offsets dilute the first estimate of the link.
-        chances = _chances(light, tracks, link, blocks, offsets)
+        chances = _offset_chances(light, tracks, link, blocks, offsets)
         likeliest = np.r_[offsets, UNKNOWN][chances.argmax(axis=1)]
-        link, _ = _link(light, tracks, likeliest[blocks])
+        link, _ = _cross_correlation(light, tracks, likeliest[blocks])
     if (only := _only_offset(light, tracks, likeliest[blocks])) is not None:
         return Alignment(IN_STEP.starts, np.array([only]))
     chosen = np.where(chances.max(axis=1) > SURE, likeliest, UNKNOWN)
     # A slip falls inside a block, and its place is uncertain, so the blocks on either side of it are given up.
     for change in np.flatnonzero(np.diff(likeliest)) + 1:
-        chosen[max(change - GUARD_BLOCKS, 0) : change + GUARD_BLOCKS] = UNKNOWN
+        chosen[max(change - SLIP_MARGIN_BLOCKS, 0) : change + SLIP_MARGIN_BLOCKS] = UNKNOWN
     first = np.r_[True, np.diff(chosen) != 0]
     return Alignment(light.numbers[::size][first], chosen[first])
 
@@ -105,16 +108,18 @@ def _only_offset(light: Stream, tracks: Stream, offsets: Array) -> int | None:
     commonest = int(known[counts.argmax()])
     stretches = np.cumsum(np.diff(offsets == commonest, prepend=False))
     for stretch in np.unique(stretches[offsets != commonest]):
-        kept, changed = (
-            _link(light, tracks, np.where(stretches == stretch, o, UNKNOWN))[1] for o in (commonest, offsets)
-        )
+        kept = _cross_correlation(light, tracks, np.where(stretches == stretch, commonest, UNKNOWN))[1]
+        changed = _cross_correlation(light, tracks, np.where(stretches == stretch, offsets, UNKNOWN))[1]
         if kept < max(IN_STEP_SIGMAS, changed):
             return None
     return commonest
 
 
-def _link(light: Stream, tracks: Stream, offsets: Array | int) -> tuple[Array, float]:
-    """The correlation of each light value with each track value, and its significance in σ."""
+def _cross_correlation(light: Stream, tracks: Stream, offsets: Array | int) -> tuple[Array, float]:
+    """The link: the correlation r of each light value with each track value, over n pairs; and its significance.
+
+    For wrong pairs, n · Σ r² is a chi2, which Wilson and Hilferty's cube root turns into σ.
+    """
     found, partners = tracks.partners(light.numbers + offsets)
     link = light.values[found].T @ partners / max(len(partners), 1)
     spread = 2 / (9 * link.size)
@@ -122,10 +127,13 @@ def _link(light: Stream, tracks: Stream, offsets: Array | int) -> tuple[Array, f
     return link, float(sigmas) if len(partners) >= FEWEST_PAIRS else 0.0
 
 
-def _chances(light: Stream, tracks: Stream, link: Array, blocks: Array, offsets: Array) -> Array:
-    """Per block, the probability of each offset and, last, that none fits."""
+def _offset_chances(light: Stream, tracks: Stream, link: Array, blocks: Array, offsets: Array) -> Array:
+    """Per block, the probability of each offset and, last, that none fits, by the forward-backward algorithm.
+
+    A pair's evidence is the likelihood ratio of Gaussians with the link's canonical correlations, rho, to ones without.
+    """
     light_axes, rho, track_axes = np.linalg.svd(link, full_matrices=False)
-    rho, own = np.minimum(rho, 0.95), light.values @ light_axes
+    rho, own = np.minimum(rho, MOST_CORRELATION), light.values @ light_axes
     evidence = np.zeros((blocks[-1] + 1, len(offsets) + 1))
     for state, offset in enumerate(offsets):
         found, partners = tracks.partners(light.numbers + offset)
@@ -134,13 +142,13 @@ def _chances(light: Stream, tracks: Stream, link: Array, blocks: Array, offsets:
         odds = np.log(STRAY_SHARE + (1 - STRAY_SHARE) * np.exp(paired - np.log(1 - rho**2).sum() / 2))
         evidence[:, state] = np.bincount(blocks[found], odds, len(evidence))
     likelihood = np.exp(evidence - evidence.max(axis=1, keepdims=True))
-    before = _carry(likelihood, np.r_[np.where(offsets == 0, 1, 10 * CHANCE_OF_A_SLIP), CHANCE_OF_A_SLIP])
-    after = _carry(likelihood[::-1], np.ones(len(offsets) + 1))[::-1]
+    before = _forward_pass(likelihood, np.r_[np.where(offsets == 0, 1, 10 * CHANCE_OF_A_SLIP), CHANCE_OF_A_SLIP])
+    after = _forward_pass(likelihood[::-1], np.ones(len(offsets) + 1))[::-1]
     chances = before * likelihood * after
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
 
-def _carry(likelihood: Array, belief: Array) -> Array:
+def _forward_pass(likelihood: Array, belief: Array) -> Array:
     """What the earlier blocks say about each block."""
     beliefs = np.empty_like(likelihood)
     for block, seen in enumerate(likelihood):

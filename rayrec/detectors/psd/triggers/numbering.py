@@ -11,6 +11,9 @@ LONGEST_GAP = 12
 """The most triggers that a system is taken to lose in a row, where its counter wraps."""
 SMALLEST_COUNTER = 256
 SYSTEMS = ("DAQ", "tracker")
+FULL_MATCH = 0.98
+LEAST_GAIN, LEAST_GAIN_OF_A_GUESS = 1.02, 1.25
+"""How many times as many pairs a repair must find."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ def is_single(numbers: Array) -> Array:
     return np.asarray(counts[group] == 1)
 
 
-def repeats(numbers: Array, values: Array) -> tuple[Array, Array]:
+def find_copies(numbers: Array, values: Array) -> tuple[Array, Array]:
     """Which rows are exact copies of an earlier one; and each row's rank, by content, among those with its number."""
     is_copy, rank = np.zeros(len(numbers), bool), np.zeros(len(numbers), np.int64)
     rows = np.flatnonzero(~is_single(numbers))
@@ -46,10 +49,10 @@ def repeats(numbers: Array, values: Array) -> tuple[Array, Array]:
     return is_copy, rank
 
 
-def restarts(numbers: Array) -> Array:
+def restarts(numbers: Array, shuffled_share: float = 0.1) -> Array:
     """The rows at which the counter falls and stays down. Shuffled rows have none, nor has one garbled number."""
     falls = np.flatnonzero(np.diff(numbers) < 0) + 1
-    if len(falls) > 0.1 * len(numbers):
+    if len(falls) > shuffled_share * len(numbers):
         return falls[:0]
     before, after = (numbers.take(falls[:, None] + steps, mode="clip") for steps in (-np.arange(1, 4), np.arange(3)))
     return np.asarray(falls[after.max(axis=1) < before.min(axis=1)])
@@ -60,9 +63,9 @@ def common_numbering(daq: Array, tracker: Array) -> Numbering:
     best = Numbering(daq, tracker)
     matches = best.matches
     for candidate in _repairs(daq, tracker):
-        if matches >= 0.98 * min(len(daq), len(tracker)):
+        if matches >= FULL_MATCH * min(len(daq), len(tracker)):
             break
-        if (found := candidate.matches) > (1.25 if candidate.is_guess else 1.02) * matches:
+        if (found := candidate.matches) > (LEAST_GAIN_OF_A_GUESS if candidate.is_guess else LEAST_GAIN) * matches:
             best, matches = candidate, found
     return best
 
@@ -72,7 +75,7 @@ def _repairs(daq: Array, tracker: Array) -> Iterator[Numbering]:
     starts = [restarts(numbers) for numbers in systems]
     counted_on, notes, resets = [], [], False
     for name, numbers, rows in zip(SYSTEMS, systems, starts, strict=True):
-        moduli, steps = _moduli(numbers, rows), np.zeros(len(numbers), np.int64)
+        moduli, steps = _wrap_points(numbers, rows), np.zeros(len(numbers), np.int64)
         steps[rows] = np.where(moduli, moduli, numbers[rows - 1] - numbers[rows] + 1)
         counted_on.append(numbers + np.cumsum(steps))
         if len(rows):
@@ -95,7 +98,7 @@ def _repairs(daq: Array, tracker: Array) -> Iterator[Numbering]:
         yield Numbering(counted_on[0], counted_on[1] + lead, tuple(notes), is_guess=True)
 
 
-def _moduli(numbers: Array, rows: Array) -> Array:
+def _wrap_points(numbers: Array, rows: Array) -> Array:
     """For each restart, the power of two at which the counter wrapped, or 0 where it was reset."""
     fall = numbers[rows - 1] - numbers[rows]
     modulus = 2 ** np.ceil(np.log2(fall + 1)).astype(np.int64)

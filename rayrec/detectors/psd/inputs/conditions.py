@@ -1,6 +1,6 @@
 """Pedestal files and run tables, read into JSON values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from rayrec.io.readers import read_side_table
 from rayrec.io.storage.patterns import Pattern
 
 FEWEST_FOR_NOISE = 20
-RAW_FILE = "it looks like a run with beam, not a pedestal run"
+NOT_A_PEDESTAL_RUN = "it looks like a run with beam, not a pedestal run"
 
 
 def read_conditions(settings: BarTrain | BarReconstruct, bar: Bar) -> Conditions:
@@ -40,11 +40,13 @@ def pedestals_of(conditions: Conditions, run: int) -> Json | None:
     return pedestals
 
 
-def check_is_quiet(pedestals: Json, calibration: Json) -> None:
-    """Signals scatter by a tenth of their size or more, which no usable pedestal does."""
-    most = np.maximum(3 * np.array(calibration["noise"]), 0.05 * np.array(calibration["typical"]))
+def check_pedestal_noise(pedestals: Json, calibration: Json, noise_growth: float = 3, of_signal: float = 0.05) -> None:
+    """Refuses pedestals far noisier than in training: signals scatter by a tenth or more, and no pedestal does."""
+    most = np.maximum(noise_growth * np.array(calibration["noise"]), of_signal * np.array(calibration["typical"]))
     if np.median(np.array(pedestals["noise"]) / most) > 1:
-        raise DataError(f"bar.pedestals: {RAW_FILE}: its readings scatter by {np.median(pedestals['noise']):.3g}")
+        raise DataError(
+            f"bar.pedestals: {NOT_A_PEDESTAL_RUN}: its readings scatter by {np.median(pedestals['noise']):.3g}"
+        )
 
 
 def _read_pedestals(settings: BarTrain | BarReconstruct, bar: Bar) -> Conditions:
@@ -63,35 +65,39 @@ def _read_pedestals(settings: BarTrain | BarReconstruct, bar: Bar) -> Conditions
         files.setdefault(match.run, []).append(match.entry.url)
     if not files:
         raise NoInputError(f"bar.pedestals: no file matches {given}")
-    if pattern.has_run:
-        per_run = {run or 0: _one_run(partial(_measure_files, urls, bar, renamed)) for run, urls in files.items()}
-        return Conditions({"pedestals_per_run": True}, per_run)
-    table = _read_channels(files[None], bar, renamed)
+    if not pattern.has_run:
+        return _pedestals_in_table(given, _read_channels(files[None], bar, renamed), bar)
+
+    def measure(urls: list[str]) -> Json:
+        return _measure(urls[0], bar.readings(_read_channels(urls, bar, renamed)), bar)
+
+    return _run_by_run({run or 0: partial(measure, urls) for run, urls in files.items()})
+
+
+def _pedestals_in_table(url: str, table: pa.Table, bar: Bar) -> Conditions:
     readings = bar.readings(table)
     runs = column(table, "run") if "run" in table.column_names else np.full(len(table), np.nan)
     numbered = np.flatnonzero(np.isfinite(runs))  # A row without its run serves none, and that run fails by itself.
     if 0 < 2 * len(numbered) < len(runs):
-        raise InputError(given, "most of its rows have an empty `run`; write the run's number in every row")
+        raise InputError(url, "most of its rows have an empty `run`; write the run's number in every row")
     if len(fractional := np.flatnonzero(runs[numbered] % 1)):
-        raise InputError(given, f"'run' holds {runs[numbered[fractional[0]]]}, where a whole number is needed")
+        raise InputError(url, f"'run' holds {runs[numbered[fractional[0]]]}, where a whole number is needed")
     # A pedestal run may carry its own number; a table of runs has a row for each, or several runs.
     if not len(numbered) or (len(numbered) > 1 and np.ptp(runs[numbered]) == 0):
-        return Conditions({"pedestals": _measure(given, readings, bar)})
+        return Conditions({"pedestals": _measure(url, readings, bar)})
     by_run = (numbered[rows] for rows in groups(runs[numbered]))
-    per_run = {int(runs[rows[0]]): _one_run(partial(_measure, given, readings[:, rows], bar)) for rows in by_run}
-    return Conditions({"pedestals_per_run": True}, per_run)
+    return _run_by_run({int(runs[rows[0]]): partial(_measure, url, readings[:, rows], bar) for rows in by_run})
 
 
-def _one_run(measure: Callable[[], Json]) -> Json:
+def _run_by_run(measures: Mapping[int, Callable[[], Json]]) -> Conditions:
     """A bad pedestal file, or an empty cell, fails its own run alone."""
-    try:
-        return {"pedestals": measure()}
-    except InputError as error:
-        return {"pedestal_fault": redact(str(error))}
-
-
-def _measure_files(urls: list[str], bar: Bar, renamed: dict[str, str]) -> Json:
-    return _measure(urls[0], bar.readings(_read_channels(urls, bar, renamed)), bar)
+    per_run: dict[int, Json] = {}
+    for run, measure in measures.items():
+        try:
+            per_run[run] = {"pedestals": measure()}
+        except InputError as error:
+            per_run[run] = {"pedestal_fault": redact(str(error))}
+    return Conditions({"pedestals_per_run": True}, per_run)
 
 
 def _read_channels(urls: list[str], bar: Bar, renamed: dict[str, str]) -> pa.Table:
@@ -114,6 +120,7 @@ def _read_channels(urls: list[str], bar: Bar, renamed: dict[str, str]) -> pa.Tab
 
 
 def _measure(url: str, readings: Array, bar: Bar) -> Json:
+    """Each channel's pedestal and noise, in the readings' unit: the mean and σ of their Gaussian core."""
     levels, noises = [], []
     for name, values in zip(bar.names, readings, strict=True):
         values = np.sort(values[np.isfinite(values)])

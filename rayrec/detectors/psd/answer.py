@@ -1,6 +1,9 @@
-"""What the output's `status` column can say."""
+"""What every method says of an event: a position, its error and a status."""
 
 from enum import IntEnum
+from typing import NamedTuple
+
+from rayrec.core.arrays import Array
 
 
 class Status(IntEnum):
@@ -18,3 +21,11 @@ class Status(IntEnum):
     stuck_channel = 9
     no_signal = 10
     invalid_input = 11
+
+
+class Answer(NamedTuple):
+    """For each event: x along the bar and its 68% error, both in mm, and a `Status`."""
+
+    x: Array
+    sigma: Array
+    status: Array

@@ -11,7 +11,7 @@ from rayrec.core.contract import Conditions
 from rayrec.core.errors import DataError
 from rayrec.core.inputs import Batch, TrainingData
 from rayrec.detectors.psd.bar import Bar, as_column
-from rayrec.detectors.psd.calibration.conditions import pedestals_of
+from rayrec.detectors.psd.inputs.conditions import pedestals_of
 from rayrec.detectors.psd.settings import BarTrain
 from rayrec.io.run_spill import RunSpill
 from rayrec.io.storage.temporary import temporary_folder
@@ -24,7 +24,7 @@ class Tracks:
     numbers: Array
     x: Array
     y: Array
-    """Where the tracks cross the bar, in the bar's frame."""
+    """Where the tracks cross the bar, in mm: x = x0 + slope_x · tracker_distance + offset_x + shift_x; y alike."""
     slopes: Array
     chi2: Array
 
@@ -45,7 +45,7 @@ class Run:
     tracks: Tracks | None
     x: Array
     y: Array
-    """Each event's true position, where that needs no tracker. What is unknown is NaN."""
+    """Each event's true position in mm, where that needs no tracker. What is unknown is NaN."""
 
     @property
     def signals(self) -> Array:
