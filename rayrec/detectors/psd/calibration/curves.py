@@ -11,14 +11,10 @@ POINTS_PER_FREEDOM = 6
 
 def interpolate(curves: Array, grid: Array, x: Array) -> Array:
     """Each row of `curves`, given on an even grid, at `x`."""
-    node, beyond = _locate(grid, x)
-    return np.asarray(curves.take(node, axis=1) * (1 - beyond) + curves.take(node + 1, axis=1) * beyond)
-
-
-def _locate(grid: Array, x: Array) -> tuple[Array, Array]:
     steps = np.clip((x - grid[0]) / (grid[1] - grid[0]), 0, len(grid) - 1)
     node = np.minimum(steps.astype(np.intp), len(grid) - 2)
-    return node, steps - node
+    beyond = steps - node
+    return np.asarray(curves.take(node, axis=1) * (1 - beyond) + curves.take(node + 1, axis=1) * beyond)
 
 
 def smooth(grid: Array, x: Array, values: Array) -> Array:
@@ -26,20 +22,14 @@ def smooth(grid: Array, x: Array, values: Array) -> Array:
 
     Mallows' Cp picks the stiffness. It bridges gaps in x as a cubic spline does.
     """
-    nodes = len(grid)
-    node, beyond = _locate(grid, x)
-    before = 1 - beyond
+    from scipy.interpolate import BSpline
+    from scipy.linalg import eigh
 
-    def project(weights: Array) -> Array:
-        return np.bincount(node, before * weights, nodes) + np.bincount(node + 1, beyond * weights, nodes)
-
-    shared = np.diag(np.bincount(node, before * beyond, nodes - 1), 1)
-    overlap = np.diag(np.bincount(node, before**2, nodes) + np.bincount(node + 1, beyond**2, nodes)) + shared + shared.T
-    bend = np.diff(np.eye(nodes), 2, axis=0)
+    design = BSpline.design_matrix(x.clip(grid[0], grid[-1]), np.r_[grid[0], grid, grid[-1]], k=1)
+    overlap, bend = (design.T @ design).toarray(), np.diff(np.eye(len(grid)), 2, axis=0)
     # In this basis the overlap is diag(seen) and the penalty diag(1 - seen), so every stiffness is solved at once.
-    whiten = np.linalg.inv(np.linalg.cholesky(overlap + len(x) * (bend.T @ bend + 1e-12 * np.eye(nodes))))
-    seen, rotation = np.linalg.eigh(whiten @ overlap @ whiten.T)
-    seen, basis = np.clip(seen, 0, 1), whiten.T @ rotation
+    seen, basis = eigh(overlap, overlap + len(x) * (bend.T @ bend + 1e-12 * np.eye(len(grid))))
+    seen = np.clip(seen, 0, 1)
     gains = 1 / (seen + np.geomspace(1e-5, 1e6, 45)[:, None] * (1 - seen))
     freedom = gains @ seen
     allowed = freedom <= max(len(x) / POINTS_PER_FREEDOM, freedom.min())
@@ -47,7 +37,7 @@ def smooth(grid: Array, x: Array, values: Array) -> Array:
     curves = []
     for row in values.astype(np.float64):
         mean = row.mean()
-        amounts = basis.T @ project(row - mean)
+        amounts = basis.T @ (design.T @ (row - mean))
         misfit = np.square(row - mean).sum() - (2 * gains - gains**2 * seen) @ amounts**2
         variance = max(misfit[0], 0) / max(len(x) - freedom[0], 1)
         best = np.argmin(misfit + COST_OF_FREEDOM * variance * freedom)

@@ -191,7 +191,7 @@ def _end_slopes(grid: Array, means: Array, widths: Array) -> tuple[Array, list[A
     return np.array(lengths), slopes
 
 
-def _margins(bar: Bar, scanned: Array, lengths: Array) -> Array:
+def _margins(bar: Bar, scanned: Array, lengths: Array, slack_in_spans: float = 0.02) -> Array:
     """A margin stops at the outermost channel: past it the bar ends, or the curves turn back."""
     room = (np.array([min(bar.positions), max(bar.positions)]) - scanned) * OUTWARDS
-    return np.where(room > -bar.span / 50, np.clip(room, 0, lengths), lengths)
+    return np.where(room > -slack_in_spans * bar.span, np.clip(room, 0, lengths), lengths)

@@ -33,7 +33,7 @@ FEWEST_EXAMPLES = 60_000
 STEPS = (3000, 10_000)
 """The least and most steps of training. A fit that leaves scan points out takes half as many."""
 BATCH = 512
-RATE = 0.01
+LEARNING_RATE = 0.01
 NEIGHBOURS = 1000
 """Each position draws on the fluctuations of at least this many events."""
 GAIN_DRIFT = 0.15
@@ -132,7 +132,7 @@ class LightNet(BarMethod):
         epochs = max(round(steps * BATCH / (events * copies)), 3)
         batch = int(np.clip(epochs * events * copies / steps, BATCH, 8 * BATCH))
         module = MLP([inputs, *[round(WIDTH * size)] * DEPTH, 2])
-        training = TrainingDefaults(epochs, batch, RATE, anneal=True)
+        training = TrainingDefaults(epochs, batch, LEARNING_RATE, anneal=True)
         return Network(module, training, partial(self._examples, state, copies), _loss)
 
     def _examples(self, state: Arrays, copies: int, rows: pa.Table) -> Arrays:

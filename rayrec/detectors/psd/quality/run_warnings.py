@@ -35,15 +35,14 @@ class RunMonitor:
         status = answer.status[rows]
         silent = _take(channels, rows[status < Status.no_signal]) - pedestals <= self.thresholds
         log_gains, _ = self._match(_take(channels, rows[status < Status.swapped_channels]) - pedestals)
+        first, last = self.light.grid[[0, -1]]
         # Whole numbers, so that the sums do not depend on where batches end.
         return {
             "examined": np.bincount(status, minlength=len(Status)),
             "silent": silent.sum(axis=1),
             "matched": np.array([log_gains.shape[1]]),
             "log_gains_permille": np.rint(1000 * log_gains.clip(-2, 2)).astype(np.int64).sum(axis=1),
-            "positions": count_positions(
-                answer.x, answer.status, self.light.grid[0], self.light.grid[-1], POSITION_BINS
-            ),
+            "positions": count_positions(answer.x, answer.status, first, last, POSITION_BINS),
         }
 
     def looks_swapped(self, channels: list[Array], pedestals: Array, status: Array) -> bool:
@@ -81,10 +80,9 @@ def run_warnings(model: Model, tally: Tally) -> list[str]:
     names, statuses, found = model.layout["channels"], tally.counts["examined"], []
     examined = statuses[: Status.no_signal].sum()
     if examined >= FEWEST_TO_WARN:
-        shares = zip(names, tally.counts["silent"] / examined, strict=True)
-        found += [
-            f"channel {name} looks dead in {share:.0%} of events" for name, share in shares if share > MOST_SILENT
-        ]
+        for name, share in zip(names, tally.counts["silent"] / examined, strict=True):
+            if share > MOST_SILENT:
+                found.append(f"channel {name} looks dead in {share:.0%} of events")
     if (measured := gains(tally)) is not None:
         worst = int(abs(np.log(measured[:-1])).argmax())
         if abs(np.log(measured[worst])) > GAIN_TOLERANCE and len(names) > 2:

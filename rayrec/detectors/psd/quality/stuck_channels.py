@@ -32,11 +32,8 @@ def clipped_reading(readings: Array) -> float | None:
         return None
     highest = np.fmax.reduce(readings)
     count = np.count_nonzero(readings == highest)
-    if (
-        not max(FEWEST_REPEATS, LEAST_SHARE_AT_CEILING * len(readings))
-        <= count
-        <= MOST_SHARE_AT_CEILING * len(readings)
-    ):
+    fewest = max(FEWEST_REPEATS, LEAST_SHARE_AT_CEILING * len(readings))
+    if not fewest <= count <= MOST_SHARE_AT_CEILING * len(readings):
         return None
     counts = np.unique(readings[readings < highest], return_counts=True)[1][-10:]
     return float(highest) if len(counts) and count >= CONTRAST * np.median(counts) else None

@@ -97,9 +97,8 @@ def _draw_positions(study: Study, figure: Figure) -> None:
         drawing.density_maps(figure, grid, maps, (*study.x_range, *y_range))
     for axes, (name, x) in zip(grid, positions.items(), strict=True):
         if not has_y:
-            axes.stairs(
-                *np.histogram(x, 2 * bins_for(len(x)), study.x_range), fill=True, color=COLOURS.get(name, "0.4")
-            )
+            counts, edges = np.histogram(x, 2 * bins_for(len(x)), study.x_range)
+            axes.stairs(counts, edges, fill=True, color=COLOURS.get(name, "0.4"))
         axes.set_ylabel("True y (mm)" if has_y else "Events per bin")
     letter(grid, positions)
     grid[-1].set_xlabel("x (mm)")

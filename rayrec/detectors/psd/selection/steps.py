@@ -36,6 +36,7 @@ def select(settings: BarTrain, conditions: Conditions, calibration: Json, data: 
 
 
 def _select_run(settings: BarTrain, calibration: Json, number: int, run: Run) -> Selected:
+    """Step 1 cuts on the signals, step 2 on the tracks, step 3 on y, and step 4 on what is unusual for the beam."""
     bar, signals, cuts = Bar.of(settings.bar.channels), run.signals, Cuts(len(run.numbers))
     check_pedestal_noise(run.pedestals, calibration)
     is_copy, rank = find_copies(run.numbers, run.readings)

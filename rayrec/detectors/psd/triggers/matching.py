@@ -21,7 +21,8 @@ LEAST_CONFIRMED = 0.5
 CLEAR_SIGMAS = 13.0
 """A correlation that should be this significant is not missed by chance, even where the light curves are flatter."""
 WEAK_SIGMAS, EXPECTED_OVER_REQUIRED = 2, 7
-WIDE_BEAM_CORRELATION = 0.5
+WIDE_BEAM, WIDE_BEAM_CORRELATION = 0.1, 0.5
+"""A beam whose σ is over this share of the bar is too wide for one slope, and is taken to correlate so."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,8 @@ def _expected_sigmas(bar: Bar, log_ratio: Array, x: Array, ratio_slope: float) -
     x is in mm and the slope per mm. Each σ is the scatter between one trigger and the next, so that drifts drop out.
     """
     beam, scatter = (centre_and_width(np.diff(values))[1] / np.sqrt(2) for values in (x, log_ratio))
-    correlation = (
-        WIDE_BEAM_CORRELATION if beam > bar.span / 10 else min(abs(ratio_slope) * beam / max(scatter, 1e-9), 1)
-    )
+    is_wide = beam > WIDE_BEAM * bar.span
+    correlation = WIDE_BEAM_CORRELATION if is_wide else min(abs(ratio_slope) * beam / max(scatter, 1e-9), 1)
     return float(correlation * np.sqrt(min(len(x), len(log_ratio))))
 
 
