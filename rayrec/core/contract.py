@@ -1,7 +1,7 @@
 """What a detector gives the rest of rayrec. Each folder of `rayrec.detectors` exports one as `DETECTOR`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rayrec.core.arrays import Arrays, Json
 from rayrec.core.cuts import CutFlow
-from rayrec.core.inputs import InputKind, TrainingData
+from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
 from rayrec.core.settings import ReconstructSettings, SimulateSettings, TrainSettings
@@ -18,6 +18,9 @@ from rayrec.core.split import Sample
 S = TypeVar("S", bound=SimulateSettings)
 T = TypeVar("T", bound=TrainSettings)
 R = TypeVar("R", bound=ReconstructSettings)
+
+Tables = Mapping[str, pa.Table]
+"""Rows of one run, by kind of input. A kind is absent if the run has no such file."""
 
 MOST_EXAMPLES = 4
 
@@ -52,7 +55,6 @@ class Tally:
 class Selected:
     """Training rows of one run, or of a part of it."""
 
-    run: int
     table: pa.Table | None
     """Flat numeric columns, the same for every run, with `key` from `identity_key`. None: nothing passed."""
     tally: Tally
@@ -86,7 +88,7 @@ class Detector(ABC, Generic[S, T, R]):
     algorithm: ClassVar[int]
     """Raise it when the same input and settings would give another result: earlier work then counts as outdated."""
     whole_runs: ClassVar[bool]
-    """Selection needs all files of a run together. Otherwise each file is a unit of its own."""
+    """`survey` and `select` get a run's tables whole. Otherwise they get one batch of whole events at a time."""
     simulate_settings: type[S]
     train_settings: type[T]
     reconstruct_settings: type[R]
@@ -127,8 +129,8 @@ class Detector(ABC, Generic[S, T, R]):
     def surveys(self) -> bool:
         return type(self).survey is not Detector.survey
 
-    def survey(self, settings: T, conditions: Conditions, data: TrainingData) -> Any:
-        """An optional first pass over one unit. It gives a small summary, for `calibrate`."""
+    def survey(self, settings: T, conditions: Conditions, run: int, tables: Tables) -> Any:
+        """An optional first pass over what `select` will get. It gives a small summary, for `calibrate`."""
         return None
 
     def calibrate(self, settings: T, conditions: Conditions, surveys: Sequence[Any]) -> Json:
@@ -136,8 +138,8 @@ class Detector(ABC, Generic[S, T, R]):
         return {}
 
     @abstractmethod
-    def select(self, settings: T, conditions: Conditions, calibration: Json, data: TrainingData) -> Iterator[Selected]:
-        """Applies the cuts to one unit and builds its features."""
+    def select(self, settings: T, conditions: Conditions, calibration: Json, run: int, tables: Tables) -> Selected:
+        """Applies the cuts, and builds the features."""
 
     @abstractmethod
     def method_names(self, settings: T) -> list[str]:

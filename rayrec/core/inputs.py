@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import pyarrow as pa
 
@@ -72,11 +71,3 @@ class InputKind:
 def event_identity(table: pa.Table) -> Array:
     """Per row of a batch, a number that the rows of one event share."""
     return column(table, "entry" if "entry" in table.column_names else "event")
-
-
-class TrainingData(Protocol):
-    """The files of one unit of training work. They can be read more than once."""
-
-    def batches(self, kind: str) -> Iterator[Batch]:
-        """Streams one kind of input, in file order. It is empty if the unit has no such file."""
-        ...

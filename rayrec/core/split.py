@@ -22,6 +22,11 @@ def identity_key(*parts: Array | int) -> Array:
     return key
 
 
+def event_lot(event: Array) -> Array:
+    """A quick, even uint32 from each event's number (Fibonacci hashing), by which monitoring picks a share of them."""
+    return event.astype(np.uint32) * np.uint32(0x9E3779B1)
+
+
 def split_of(key: Array, shares: Shares) -> Array:
     """TRAIN, VALIDATION or TEST per row. It reads the low bits, so that the lowest keys are a fair sample."""
     edges = np.cumsum(shares[:2]) / sum(shares) * 2**16

@@ -1,7 +1,7 @@
 """Blocks of events as Ray Data carries them.
 
-Between two stages, Ray joins and cuts tables by their size alone. That would mix runs and part events. So a block is one
-row, whose columns are lists of the events' columns, and no data is copied.
+Between two stages, Ray joins and cuts tables by their size alone. That would mix runs and part events. So a block is
+one row, whose columns are lists of the events' columns, and no data is copied.
 """
 
 import pickle

@@ -65,7 +65,8 @@ def dataset_of(pipeline: Pipeline[Any, Any], bundles: list[list[int]]) -> Datase
     dataset = read_events(reads, ray_remote_args={"max_retries": 0}, **options)
     _configure(dataset.context)
     dataset.set_name(pipeline.name.replace(" ", "_"))
-    for name, stage in [*((name, partial(task.apply, name)) for name in pipeline.stages), ("write", task.write)]:
+    stages: dict[str, Callable[..., Any]] = {name: partial(task.apply, name) for name in pipeline.stages}
+    for name, stage in (stages | {"write": task.write}).items():
         dataset = dataset.map_batches(_named(name, stage), batch_format="pyarrow", max_retries=0, **options)
     return dataset
 

@@ -61,7 +61,8 @@ def train(request: TrainingRequest, emit: Callable[[Event], None], private: bool
             raise RayrecError(f"training failed {MOST_RESTARTS + 1} times; a rerun resumes it. {run.exception()}")
         need.check(has_started=bool(shown))
         if running := {name: epochs for name, epochs in shown.items() if request.url(name, "result") not in present}:
-            emit(Progress(f"Training {', '.join(running)}", *map(sum, zip(*running.values(), strict=True))))
+            done, epochs = map(sum, zip(*running.values(), strict=True))
+            emit(Progress(f"Training {', '.join(running)}", done, epochs))
 
 
 def _in_background(action: Callable[[], object]) -> Future[object]:

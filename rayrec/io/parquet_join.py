@@ -24,7 +24,7 @@ Struct = dict[int, tuple[int, Any]]
 
 
 def append_row_groups(path: str, parts: Iterable[IO[bytes]]) -> None:
-    """Gives a file without rows those of the parts. All are `ParquetOutput`s of one schema, so none has a page index."""
+    """Gives a file without rows those of the parts. All are `ParquetOutput`s of one schema, with no page index."""
     with open(path, "r+b") as file:
         _, footer = _read_footer(file)
         file.seek(len(_MAGIC))

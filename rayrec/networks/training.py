@@ -128,7 +128,7 @@ class _Learner:
 
     def __init__(self, network: Network, schedule: TrainingDefaults, device: str, group: Any) -> None:
         self.network, self.schedule, self.device, self.group = network, schedule, device, group
-        self.rank, self.workers = (group.rank(), group.size()) if group else (0, 1)
+        self.rank, self.workers = (int(group.rank()), int(group.size())) if group else (0, 1)
         self.module = network.module.to(device)
         for parameter in self.module.parameters():
             parameter.data = parameter.data.contiguous()  # Fused Adam pairs values with gradients by memory order.

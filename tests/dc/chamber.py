@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.contract import Conditions
-from rayrec.core.inputs import Batch
 from rayrec.core.method import Model
 from rayrec.core.split import Sample
 from rayrec.detectors.dc import DETECTOR, selection, simulator
@@ -32,7 +31,7 @@ def run_tables(**keys):
 
 
 def sample_of(wires):
-    return Sample.of(selection.select(Batch(0, simulator.track_table(wires)), "tracks").table)
+    return Sample.of(selection.select(simulator.track_table(wires), "tracks").table)
 
 
 def model_of(wires, **keys):

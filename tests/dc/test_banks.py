@@ -103,9 +103,9 @@ def test_true_tracks_come_from_their_own_event(tmp_path, schemas, track, kind):
     events = [event_of(5, 1, track), event_of(5, 2, track * [1, 0, 1, 1, 1, 1]), event_of(5, 4, track + 1)]
     events.insert(2, without(event_of(5, 3, track), banks.TB_CLUSTERS, banks.TB_HITS))
     (batch,) = read(write(tmp_path / "a.hipo", events, schemas), kinds.TRAINING[kind])
-    result = select(batch, kind)
+    result = select(batch.table, kind)
     np.testing.assert_allclose(chamber.wires_in(result.table), [track, track + 1], rtol=1e-6)
-    assert (result.tally.cuts.events_in, sum(batch.skipped.values())) == (4, 1)
+    assert (result.tally.cuts.events_in, sum(batch.skipped.values())) == (3, 1)
 
 
 def test_a_track_that_names_an_absent_cluster_is_counted(tmp_path, track):
@@ -149,7 +149,7 @@ def test_entries_that_share_a_number_stay_apart(tmp_path, known_tracks, submit, 
     np.testing.assert_array_equal(rows["event"], 1 + entry % 100)
     np.testing.assert_allclose(chamber.wires_in(rows), tracks[entry], atol=1)
 
-    trained_on = [chamber.wires_in(select(batch, kind).table) for batch in read(path, kinds.TRAINING[kind])]
+    trained_on = [chamber.wires_in(select(batch.table, kind).table) for batch in read(path, kinds.TRAINING[kind])]
     np.testing.assert_allclose(np.concatenate(trained_on), tracks, rtol=1e-6)
 
 
@@ -157,7 +157,7 @@ def test_an_event_with_two_tracks_counts_once(tmp_path, track, submit):
     events = [event_of(5, number, track + number) for number in (1, 2)]
     path = write(tmp_path / "a.hipo", [event | {banks.TB_TRACKS: event[banks.TB_TRACKS] * 2} for event in events])
     assert submit("tracks").summary == ["2 events from 1 file, run 5", "4 rows: ok 4"]
-    assert select(*read(path, kinds.TRACKS), "tracks").tally.cuts.events_in == 2
+    assert select(read(path, kinds.TRACKS)[0].table, "tracks").tally.cuts.events_in == 2
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,14 @@ import pytest
 
 from rayrec.core.cuts import CutFlow
 from rayrec.core.errors import DataError
-from rayrec.core.inputs import Batch
 from rayrec.detectors.dc.inputs import kinds
 from rayrec.detectors.dc.selection import select
 from rayrec.detectors.dc.simulator import track_table
 from tests.dc import chamber
 
 
-def selected(table, kind, **batch):
-    return select(Batch(7, chamber.as_read(table, kinds.TRAINING[kind]), **batch), kind)
+def selected(table, kind):
+    return select(chamber.as_read(table, kinds.TRAINING[kind]), kind)
 
 
 def labelled(wires, track, **keys):
@@ -21,8 +20,8 @@ def labelled(wires, track, **keys):
 def test_only_complete_tracks_inside_the_chamber_pass(track):
     wires = np.tile(track, (5, 1))
     wires[1, 2], wires[2, 0], wires[3, 5], wires[4, 1] = 0, np.nan, 113, -1
-    result = selected(track_table(wires), "tracks", skipped={"run 0": 3})
-    assert result.tally.cuts == CutFlow(8, 1, {"run 0": 3, "a segment is missing": 2, "a wire is outside 1 to 112": 2})
+    result = selected(track_table(wires), "tracks")
+    assert result.tally.cuts == CutFlow(5, 1, {"a segment is missing": 2, "a wire is outside 1 to 112": 2})
     np.testing.assert_allclose(chamber.wires_in(result.table), [track])
 
 

@@ -16,23 +16,17 @@ from rayrec.io.readers import table_batches
 from tests.fitting import fit
 
 
-class Unit:
-    """One run's tables, by kind. A list of tables stands for several files."""
-
-    def __init__(self, settings, run, **tables):
-        self.kinds, self.run, self.tables = DETECTOR.training_inputs(settings), run, tables
-
-    def batches(self, kind):
-        files = self.tables.get(kind, [])
-        for table in files if isinstance(files, list) else [files]:
-            yield from (
-                replace(batch, run=self.run or batch.run) for batch in table_batches(table, self.kinds[kind], {})
-            )
+def run_of(settings, run, **tables):
+    """A run's number and its tables by kind, as read. A list of tables stands for several files."""
+    kinds = DETECTOR.training_inputs(settings)
+    files = {kind: own if isinstance(own, list) else [own] for kind, own in tables.items() if kind in kinds}
+    read = {k: [b.table for table in own for b in table_batches(table, kinds[k], {})] for k, own in files.items()}
+    return run, {kind: pa.concat_tables(own) for kind, own in read.items() if own}
 
 
-def select(settings, conditions, units):
-    calibration = DETECTOR.calibrate(settings, conditions, [DETECTOR.survey(settings, conditions, u) for u in units])
-    return calibration, [part for unit in units for part in DETECTOR.select(settings, conditions, calibration, unit)]
+def select(settings, conditions, runs):
+    calibration = DETECTOR.calibrate(settings, conditions, [DETECTOR.survey(settings, conditions, *r) for r in runs])
+    return calibration, [DETECTOR.select(settings, conditions, calibration, *run) for run in runs]
 
 
 def train(settings, conditions, units, **training):
@@ -41,8 +35,9 @@ def train(settings, conditions, units, **training):
     fits = {name: fit(m, sample, **training) for name, m in DETECTOR.fits(settings, calibration, sample).items()}
     model = Model("psd", DETECTOR.layout(settings), calibration, fits, DETECTOR.method_names(settings))
     model = replace(model, metrics=DETECTOR.evaluate(settings, model, sample))
-    refused = {part.run: part.refusal for part in selected if part.refusal}
-    return TrainingRecord(model, sample, {part.run: part.tally for part in selected}, refused)
+    by_run = {run: part for (run, _), part in zip(units, selected, strict=True)}
+    refused = {run: part.refusal for run, part in by_run.items() if part.refusal}
+    return TrainingRecord(model, sample, {run: part.tally for run, part in by_run.items()}, refused)
 
 
 @dataclass
@@ -111,7 +106,7 @@ class Bench:
 
     def units(self, settings):
         return [
-            Unit(settings, run, daq=daq.append_column("x", true["x"]).append_column("y", true["y"]), tracker=tracker)
+            run_of(settings, run, daq=daq.append_column("x", true["x"]).append_column("y", true["y"]), tracker=tracker)
             for run, (daq, tracker, true) in self.runs.items()
         ]
 

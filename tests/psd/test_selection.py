@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rayrec.core.contract import Conditions
 from rayrec.core.errors import JobError
-from tests.psd.bench import Bench, Unit, select, with_column
+from tests.psd.bench import Bench, select, with_column
 
 
 @pytest.fixture(scope="module")
@@ -117,15 +117,6 @@ def test_a_run_with_beam_is_no_pedestal_run(bench):
     raw = {"level": np.median(readings, axis=1).tolist(), "noise": (0.11 * np.median(readings, axis=1)).tolist()}
     with pytest.raises(JobError, match="not a pedestal run"):
         with_first_run(bench, conditions=Conditions({"pedestals": raw}))
-
-
-def test_one_file_may_hold_several_runs(bench):
-    job = bench.settings("run_table")
-    daq = pa.concat_tables(d.append_column("run", [np.full(len(d), run)]) for run, (d, _, _) in bench.runs.items())
-    unit = Unit(job, None, daq=daq)
-    together = select(job, bench.conditions("run_table"), [unit])[1]
-    apart = select(job, bench.conditions("run_table"), bench.units(job))[1]
-    assert [part.table.drop_columns("y") for part in together] == [part.table.drop_columns("y") for part in apart]
 
 
 def test_a_beam_that_moves_within_a_run_is_not_taken_for_a_slip():

@@ -120,12 +120,12 @@ class Ruler(Detector):
         rows = read_side_table(settings.offsets, {"run": pa.int64(), "offset": pa.float64()}).to_pylist()
         return Conditions(per_run={row["run"]: row for row in rows})
 
-    def select(self, settings, conditions, calibration, data):
-        for batch in data.batches("readings"):
-            cuts = Cuts(len(batch.table))
-            cuts.require("positive", column(batch.table, "reading") >= 0)
-            table = batch.table.append_column("key", pa.array(identity_key(batch.run, column(batch.table, "event"))))
-            yield Selected(batch.run, table.filter(cuts.passed), Tally(cuts.flow))
+    def select(self, settings, conditions, calibration, run, tables):
+        table = tables["readings"]
+        cuts = Cuts(len(table))
+        cuts.require("positive", column(table, "reading") >= 0)
+        table = table.append_column("key", pa.array(identity_key(run, column(table, "event"))))
+        return Selected(table.filter(cuts.passed), Tally(cuts.flow))
 
     def method_names(self, settings):
         return settings.methods or ["ratio"]

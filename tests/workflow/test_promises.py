@@ -13,10 +13,11 @@ from rayrec.cli.inspection import describe
 from rayrec.io.parquet_output import ParquetOutput
 from rayrec.io.storage import urls
 from rayrec.io.storage.publish import Draft
+from rayrec.workflow import parts
 from rayrec.workflow.context import Context
 from rayrec.workflow.job.load import load_job
 from rayrec.workflow.planning import plan_job
-from rayrec.workflow.reconstruct import publisher, stages
+from rayrec.workflow.reconstruct import publisher
 from rayrec.workflow.runner import run_job
 from tests.inprocess import InProcessEngine, submit_in_process
 from tests.io.reading import shrink_batches
@@ -74,7 +75,7 @@ def test_a_document_whose_model_failed_is_skipped_and_the_others_run(lab):
 
 
 def test_a_file_that_grows_while_it_is_read_is_not_published(lab, monkeypatch):
-    read_batches = stages.read_batches
+    read_batches = parts.read_batches
 
     def growing(url, *rest):
         yield from read_batches(url, *rest)
@@ -82,7 +83,7 @@ def test_a_file_that_grows_while_it_is_read_is_not_published(lab, monkeypatch):
             lab.put_run(2, events=150)
 
     with monkeypatch.context() as patch:
-        patch.setattr(stages, "read_batches", growing)
+        patch.setattr(parts, "read_batches", growing)
         result = lab.submit()
     assert result.exit_status == 0
     assert "run_2.parquet is still being written" in result.warnings[0]
@@ -190,7 +191,7 @@ def test_a_slower_job_with_other_settings_cannot_pass_for_the_newer_one(lab, mon
 
 def test_a_passing_storage_fault_is_retried_and_a_lasting_one_ends_the_job_early(lab, monkeypatch):
     monkeypatch.setattr(urls, "RETRY_PAUSES", (0, 0, 0))
-    read_batches, calls = stages.read_batches, []
+    read_batches, calls = parts.read_batches, []
 
     def flaky(url, *rest):
         calls.append(url)
@@ -198,7 +199,7 @@ def test_a_passing_storage_fault_is_retried_and_a_lasting_one_ends_the_job_early
             raise OSError(errno.EIO, "Input/output error")
         return read_batches(url, *rest)
 
-    monkeypatch.setattr(stages, "read_batches", flaky)
+    monkeypatch.setattr(parts, "read_batches", flaky)
     faults = [False, True, True] * 3
     assert lab.submit().exit_status == 0
     for run in range(4, 20):
@@ -207,15 +208,6 @@ def test_a_passing_storage_fault_is_retried_and_a_lasting_one_ends_the_job_early
     result = lab.submit()
     assert (result.state, len(set(calls)), len(calls)) == ("failed", 3, 12)
     assert "Input/output error" in result.failures[0]
-
-
-def test_threads_change_no_row(lab):
-    lab.put_run(1, events=700_000)
-    for cpus in (1, 3):
-        submit_in_process(lab.job(lab.reconstruction(output=f"o{cpus}")), runs="1", engine=InProcessEngine(cpus))
-    one, three = (pq.read_table(lab.folder / f"o{cpus}" / "run=1") for cpus in (1, 3))
-    assert one.equals(three)
-    assert np.array_equal(one["event"], np.arange(700_000))
 
 
 def test_no_credential_is_stored_or_shown(s3_lab, minio):

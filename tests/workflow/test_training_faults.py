@@ -8,14 +8,14 @@ import pytest
 import rayrec
 from rayrec.io.storage.lease import lease
 from rayrec.io.storage.urls import list_files, remove
-from rayrec.workflow.context import Failure
+from rayrec.workflow.pipeline import Failure
 from tests.inprocess import InProcessEngine, submit_in_process
 
 
 class LosesAWorker(InProcessEngine):
-    def map(self, work):
-        for index, result in super().map(work):
-            is_hit = "run_2.parquet" in str(getattr(work.units[index], "files", ""))
+    def run(self, pipeline, emit):
+        for index, result in super().run(pipeline, emit):
+            is_hit = "run_2.parquet" in getattr(pipeline.units[index], "origin", "")
             yield index, Failure("its worker died") if is_hit else result
 
 

@@ -1,13 +1,13 @@
 """The drift chambers' side of the detector contract."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import pyarrow as pa
 
 from rayrec.core.arrays import Json
-from rayrec.core.contract import Conditions, Detector, Reconstructor, Selected, Tally, TrainingRecord
-from rayrec.core.inputs import InputKind, TrainingData
+from rayrec.core.contract import Conditions, Detector, Reconstructor, Selected, Tables, Tally, TrainingRecord
+from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
 from rayrec.core.split import Sample
@@ -47,9 +47,9 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
         return kinds.RECONSTRUCTION
 
     def select(
-        self, settings: ChamberTraining, conditions: Conditions, calibration: Json, data: TrainingData
-    ) -> Iterator[Selected]:
-        return (selection.select(batch, settings.inputs.kind) for batch in data.batches(settings.inputs.kind))
+        self, settings: ChamberTraining, conditions: Conditions, calibration: Json, run: int, tables: Tables
+    ) -> Selected:
+        return selection.select(tables[settings.inputs.kind], settings.inputs.kind)
 
     def method_names(self, settings: ChamberTraining) -> list[str]:
         return sorted(dict.fromkeys(settings.methods or ("surface", "linear")), key=lambda name: name != "surface")

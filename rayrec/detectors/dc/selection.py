@@ -5,20 +5,20 @@ import pyarrow as pa
 
 from rayrec.core.arrays import Array, run_starts
 from rayrec.core.contract import Selected, Tally
-from rayrec.core.cuts import CutFlow, Cuts
-from rayrec.core.inputs import Batch, event_identity
+from rayrec.core.cuts import Cuts
+from rayrec.core.inputs import event_identity
 from rayrec.core.split import identity_key
 from rayrec.detectors.dc.geometry import SUPERLAYERS, WIRE_COLUMNS
 from rayrec.detectors.dc.inputs.clusters import REPEATED, tidy
 from rayrec.detectors.dc.inputs.kinds import in_chamber, wire_rows
 
 
-def select(batch: Batch, kind: str) -> Selected:
-    wires, cuts, notes = _from_tracks(batch.table) if kind == "tracks" else _from_clusters(batch.table, kind == "hits")
+def select(rows: pa.Table, kind: str) -> Selected:
+    wires, cuts, notes = _from_tracks(rows) if kind == "tracks" else _from_clusters(rows, kind == "hits")
     # A track is known by its wires, so that copies of it fall on one side of every split.
     key = identity_key(*np.rint(wires * 1000).astype(np.int64))
     table = pa.table({"key": key} | dict(zip(WIRE_COLUMNS, wires, strict=True))) if wires.shape[1] else None
-    return Selected(batch.run, table, Tally(CutFlow.rejecting(batch.skipped) + cuts.flow, notes=notes))
+    return Selected(table, Tally(cuts.flow, notes=notes))
 
 
 def _from_tracks(table: pa.Table) -> tuple[Array, Cuts, tuple[str, ...]]:

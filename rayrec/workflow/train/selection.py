@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import methodcaller
@@ -13,12 +15,12 @@ import pyarrow as pa
 from rayrec.core.arrays import Json, column
 from rayrec.core.contract import Conditions, Tally
 from rayrec.core.cuts import CutFlow
-from rayrec.core.errors import DataError, RayrecError, StorageError
-from rayrec.core.inputs import Batch
+from rayrec.core.errors import DataError, InputError, RayrecError, StorageError
 from rayrec.core.settings import TrainSettings
 from rayrec.core.split import Sample
+from rayrec.io.readers import format_of
 from rayrec.workflow.context import Context
-from rayrec.workflow.inputs import shared_runs
+from rayrec.workflow.inputs import probe_file, shared_runs
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.parts import PART_BYTES, Part, split_files
 from rayrec.workflow.pipeline import Block, Failure, Pipeline, each
@@ -41,6 +43,7 @@ class Selection:
     failures: list[str] = field(default_factory=list)
     passing_failures: set[str] = field(default_factory=set)
     """Those of them that another try may not have."""
+    simulated: bool = False
 
     def add(self, other: "Selection") -> None:
         self.scratch += other.scratch
@@ -62,6 +65,8 @@ def select(plan: TrainPlan, folder: str, context: Context) -> Selection:
         return _results(pipeline, selection, context)
 
     files = _file_units(plan, context)
+    with ThreadPoolExecutor(8) as pool:
+        selection.simulated = any(pool.map(_is_simulated, (unit.part for unit in files)))
     units: Sequence[FileUnit | RunUnit] = files
     if detector.whole_runs:
         sorted_parts = run("Sorting into runs", files, partial(sort_into_runs, folder))
@@ -95,6 +100,14 @@ def _file_units(plan: TrainPlan, context: Context) -> list[FileUnit]:
     return [FileUnit(f"part_{number}", name, part) for number, (name, part) in enumerate(parts)]
 
 
+def _is_simulated(part: Part) -> bool:
+    """Only a Parquet file can say so. One that cannot be read fails later."""
+    with suppress(InputError):
+        is_parquet = format_of(part.url, part.source) == "parquet"
+        return is_parquet and probe_file(part.match, part.source, part.kind, shares_run=False).simulated
+    return False
+
+
 def _results(pipeline: Pipeline[U, R], selection: Selection, context: Context) -> list[tuple[U, R]]:
     """In the order of the units. A bad file fails alone, and with all its parts."""
     by_name, failed = {unit.name: result for unit, result in context.run(pipeline)}, set()
@@ -109,17 +122,8 @@ def _results(pipeline: Pipeline[U, R], selection: Selection, context: Context) -
     return [(unit, result) for unit, result in results if not isinstance(result, Failure) and unit.origin not in failed]
 
 
-@dataclass
-class _Data:
-    block: Block
-
-    def batches(self, kind: str) -> Iterator[Batch]:
-        if kind in self.block.tables:
-            yield Batch(self.block.run, self.block.tables[kind])
-
-
 def _survey(document: Document[TrainSettings], conditions: Conditions, block: Block) -> Block:
-    return Block(block.run, {}, document.detector.survey(document.settings, conditions, _Data(block)))
+    return Block(block.run, {}, document.detector.survey(document.settings, conditions, block.run, block.tables))
 
 
 def _gather_facts(unit: FileUnit | RunUnit, blocks: Iterator[Block]) -> list[object]:
@@ -127,7 +131,7 @@ def _gather_facts(unit: FileUnit | RunUnit, blocks: Iterator[Block]) -> list[obj
 
 
 def _select(document: Document[TrainSettings], conditions: Conditions, calibration: Json, block: Block) -> Block:
-    [selected] = document.detector.select(document.settings, conditions, calibration, _Data(block))
+    selected = document.detector.select(document.settings, conditions, calibration, block.run, block.tables)
     tables = {} if selected.refusal or selected.table is None else {"selected": selected.table}
     return Block(block.run, tables, (Tally(CutFlow.rejecting(block.facts)) + selected.tally, selected.refusal))
 

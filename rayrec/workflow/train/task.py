@@ -100,7 +100,7 @@ def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace
 def _provenance(plan: TrainPlan, selection: Selection) -> Json:
     settings, cuts = plan.document.settings, sum(selection.runs.values(), Tally()).cuts
     return stamp(settings) | {
-        "data": "simulated" if plan.simulated else settings.data,
+        "data": "simulated" if selection.simulated else settings.data,
         "recipe": plan.recipe,
         "inputs": [{"input": name} | file_facts(match.entry) for name, files in plan.files.items() for match in files],
         "events": {"in": cuts.events_in, "out": cuts.events_out, "rejected": cuts.rejected},

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayrec.core.arrays import Array, Arrays
+from rayrec.core.split import event_lot
 from rayrec.detectors.dc.geometry import BEND_BINS, SUPERLAYERS, WIRE_BINS
 from rayrec.detectors.dc.methods.completion import Completed, Completer
 from rayrec.detectors.dc.methods.surface_table import POOR_CHI2
@@ -29,7 +30,7 @@ def count_maps(done: Completed, sector: Array, sectors: int) -> Arrays:
 
 def count_closure(completer: Completer, done: Completed, event: Array, one_in: int) -> Arrays:
     """Hides one wire of some complete tracks, and infers it. A hash of the event's number picks the track and wire."""
-    lot, highest = event.astype(np.uint32) * np.uint32(0x9E3779B1), (2**32 - 1) // one_in
+    lot, highest = event_lot(event), (2**32 - 1) // one_in
     rows = np.flatnonzero((lot <= highest) & ((done.missing | done.status) == 0))
     layers = (lot[rows] // (highest // SUPERLAYERS + 1)).astype(np.intp)
     wires, hidden = done.wires.take(rows, axis=1), layers * len(rows) + np.arange(len(rows))

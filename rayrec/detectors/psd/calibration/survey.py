@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from rayrec.core.arrays import Array, Arrays, Json
-from rayrec.core.contract import Conditions
+from rayrec.core.contract import Conditions, Tables
 from rayrec.core.errors import DataError, JobError
-from rayrec.core.inputs import TrainingData
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.inputs.conditions import FEWEST_FOR_NOISE, NOT_A_PEDESTAL_RUN
-from rayrec.detectors.psd.inputs.runs import Run, load_run, tables_by_run
+from rayrec.detectors.psd.inputs.runs import Run, load_run
 from rayrec.detectors.psd.settings import BarTrain
 from rayrec.detectors.psd.statistics import centre_and_width
 
@@ -28,17 +27,15 @@ BEAM_RUN_MEDIAN_SIGMAS, BEAM_RUN_BRIGHT_SIGMAS = 3, (1, 25)
 """With a beam run for pedestal, the median signal is below the first, and the brightest are within the second."""
 
 
-def survey(settings: BarTrain, conditions: Conditions, data: TrainingData) -> dict[int, Arrays]:
-    """A few numbers per run. A run that cannot be used is passed over here, and refused in selection."""
-    bar, summaries = Bar.of(settings.bar.channels), {}
-    for number, daq, tracker in tables_by_run(data, settings.truth == "tracker"):
-        try:
-            run = load_run(settings, conditions, number, daq, tracker)
-        except DataError:
-            continue
-        if np.isfinite(run.readings).all(axis=0).any():
-            summaries[number] = _summarise_light(bar, run) | _summarise_truth(run)
-    return summaries
+def survey(settings: BarTrain, conditions: Conditions, run: int, tables: Tables) -> dict[int, Arrays]:
+    """A few numbers, under the run's. A run that cannot be used is passed over here, and refused in selection."""
+    try:
+        events = load_run(settings, conditions, run, tables)
+    except DataError:
+        return {}
+    if not np.isfinite(events.readings).all(axis=0).any():
+        return {}
+    return {run: _summarise_light(Bar.of(settings.bar.channels), events) | _summarise_truth(events)}
 
 
 def _summarise_light(bar: Bar, run: Run) -> Arrays:
@@ -85,10 +82,10 @@ def _summarise_truth(run: Run) -> Arrays:
     return summary
 
 
-def calibrate(settings: BarTrain, surveys: Sequence[dict[int, Arrays] | None]) -> Json:
+def calibrate(settings: BarTrain, surveys: Sequence[dict[int, Arrays]]) -> Json:
     """The limits of the paper's steps 1 and 2, from medians over the runs, so that one bad run moves nothing."""
     bar, cuts = Bar.of(settings.bar.channels), settings.cuts
-    runs = dict(sorted((run, summary) for part in surveys for run, summary in (part or {}).items()))
+    runs = dict(sorted((run, summary) for part in surveys for run, summary in part.items()))
     zeros = np.zeros(len(bar.names))
 
     def every(name: str) -> Array:

@@ -1,20 +1,15 @@
 """A run's events in memory, as selection and the survey before it see them."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from rayrec.core.arrays import Array, Json, column
-from rayrec.core.contract import Conditions
+from rayrec.core.contract import Conditions, Tables
 from rayrec.core.errors import DataError
-from rayrec.core.inputs import Batch, TrainingData
 from rayrec.detectors.psd.bar import Bar, as_column
 from rayrec.detectors.psd.inputs.conditions import pedestals_of
 from rayrec.detectors.psd.settings import BarTrain
-from rayrec.io.run_spill import RunSpill
-from rayrec.io.storage.temporary import temporary_folder
 
 TRACK_COLUMNS = ("x0", "y0", "slope_x", "slope_y", "chi2")
 
@@ -52,38 +47,10 @@ class Run:
         return self.readings - as_column(self.pedestals["level"])
 
 
-def tables_by_run(data: TrainingData, with_tracker: bool) -> Iterator[tuple[int, pa.Table | None, pa.Table | None]]:
-    """Each run's DAQ and tracker rows, in file order."""
-    with temporary_folder("rayrec-runs-") as folder:
-        daq = _ByRun(data.batches("daq"), f"{folder}/daq")
-        tracker = _ByRun(data.batches("tracker") if with_tracker else (), f"{folder}/tracker")
-        for run in sorted({*daq.runs, *tracker.runs}):
-            yield run, daq.take(run), tracker.take(run)
-
-
-class _ByRun:
-    """The first run stays in memory, and any others wait on disk."""
-
-    def __init__(self, batches: Iterable[Batch], path: str) -> None:
-        self._first: dict[int, list[pa.Table]] = {}
-        self._others = RunSpill(path)
-        for batch in batches:
-            if batch.run in self._first or not self._first:
-                self._first.setdefault(batch.run, []).append(batch.table)
-            else:
-                self._others.add(batch.run, batch.table)
-        self.runs = [*self._first, *self._others.runs]
-
-    def take(self, run: int) -> pa.Table | None:
-        tables = self._first.pop(run, None) or list(self._others.tables(run))
-        return pa.concat_tables(tables, promote_options="default") if tables else None
-
-
-def load_run(
-    settings: BarTrain, conditions: Conditions, run: int, daq: pa.Table | None, tracker: pa.Table | None
-) -> Run:
+def load_run(settings: BarTrain, conditions: Conditions, run: int, tables: Tables) -> Run:
     """Raises DataError where something that the run needs is missing."""
     bar, own = Bar.of(settings.bar.channels), conditions.per_run.get(run, {})
+    daq, tracker = tables.get("daq"), tables.get("tracker")
     if daq is None or not len(daq):
         raise DataError("it has no DAQ events")
     if settings.run_table and not own.get("listed"):

@@ -5,6 +5,7 @@ import numpy as np
 from rayrec.core.arrays import Array, Arrays
 from rayrec.core.contract import Tally
 from rayrec.core.method import Model
+from rayrec.core.split import event_lot
 from rayrec.detectors.psd.answer import Answer, Status
 from rayrec.detectors.psd.bar import Bar, thresholds
 from rayrec.detectors.psd.calibration.curves import interpolate
@@ -29,9 +30,7 @@ class RunMonitor:
     def counts(self, events: Array, channels: list[Array], pedestals: Array, answer: Answer) -> Arrays:
         from rayrec.detectors.psd.kernels import count_positions
 
-        hashed = events.astype(np.uint32)
-        hashed *= np.uint32(0x9E3779B1)
-        rows = np.flatnonzero((hashed < np.uint32(EXAMINED_SHARE * 2**32)) | (events < FIRST_EVENTS))
+        rows = np.flatnonzero((event_lot(events) < np.uint32(EXAMINED_SHARE * 2**32)) | (events < FIRST_EVENTS))
         status = answer.status[rows]
         silent = _take(channels, rows[status < Status.no_signal]) - pedestals <= self.thresholds
         log_gains, _ = self._match(_take(channels, rows[status < Status.swapped_channels]) - pedestals)

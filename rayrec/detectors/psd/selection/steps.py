@@ -1,19 +1,16 @@
 """The four selection steps of the HERD paper's section 3, run by run."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, Arrays, Json
-from rayrec.core.contract import Conditions, Selected, Tally
+from rayrec.core.contract import Conditions, Selected, Tables, Tally
 from rayrec.core.cuts import CutFlow, Cuts
 from rayrec.core.errors import DataError
-from rayrec.core.inputs import TrainingData
 from rayrec.core.split import identity_key
 from rayrec.detectors.psd.bar import Bar, ceilings, signal_columns, thresholds
 from rayrec.detectors.psd.inputs.conditions import check_pedestal_noise
-from rayrec.detectors.psd.inputs.runs import Run, Tracks, load_run, tables_by_run
+from rayrec.detectors.psd.inputs.runs import Run, Tracks, load_run
 from rayrec.detectors.psd.quality.stuck_channels import stuck_reading
 from rayrec.detectors.psd.selection.scan import is_one_spot, spots_of
 from rayrec.detectors.psd.settings import BarTrain, CutSettings
@@ -26,13 +23,11 @@ FEWEST_TO_CHECK = 30
 PAPER_CUTS = ("ratio", "energy")
 
 
-def select(settings: BarTrain, conditions: Conditions, calibration: Json, data: TrainingData) -> Iterator[Selected]:
-    for number, daq, tracker in tables_by_run(data, settings.truth == "tracker"):
-        try:
-            yield _select_run(settings, calibration, number, load_run(settings, conditions, number, daq, tracker))
-        except DataError as error:
-            refused = CutFlow.rejecting({"refused_run": 0 if daq is None else len(daq)})
-            yield Selected(number, None, Tally(refused), str(error))
+def select(settings: BarTrain, conditions: Conditions, calibration: Json, run: int, tables: Tables) -> Selected:
+    try:
+        return _select_run(settings, calibration, run, load_run(settings, conditions, run, tables))
+    except DataError as error:
+        return Selected(None, Tally(CutFlow.rejecting({"refused_run": len(tables.get("daq", ()))})), str(error))
 
 
 def _select_run(settings: BarTrain, calibration: Json, number: int, run: Run) -> Selected:
@@ -78,7 +73,7 @@ def _select_run(settings: BarTrain, calibration: Json, number: int, run: Run) ->
     if not passed.any():
         rejected = cuts.flow.rejected
         notes.append(f"no event passes the cuts; most fail {max(rejected, key=rejected.__getitem__)}")
-        return Selected(number, None, Tally(cuts.flow, counts, notes=tuple(notes)))
+        return Selected(None, Tally(cuts.flow, counts, notes=tuple(notes)))
     signals, x, y = signals[:, passed], x[passed].astype(np.float32), y[passed].astype(np.float32)
     spot = spots_of(bar, x)
     paper = _paper_cuts(bar, settings.cuts, signals, spot)
@@ -93,7 +88,7 @@ def _select_run(settings: BarTrain, calibration: Json, number: int, run: Run) ->
         "spot": spot,
         "paper_cuts": paper.passed.astype(np.int8),
     }
-    return Selected(number, pa.table(columns | signal_columns(signals)), Tally(cuts.flow, counts, notes=tuple(notes)))
+    return Selected(pa.table(columns | signal_columns(signals)), Tally(cuts.flow, counts, notes=tuple(notes)))
 
 
 def _check_channels(bar: Bar, signals: Array, above: Array, dead_efficiency: float = 0.02) -> None:
