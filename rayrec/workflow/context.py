@@ -35,6 +35,10 @@ class Context:
     emit: Callable[[Event], None]
 
     def run(self, pipeline: Pipeline[U, R]) -> Iterator[tuple[U, R | Failure]]:
+        """Gives the units as they finish."""
+        return ((pipeline.units[index], result) for index, result in self._run(pipeline))
+
+    def _run(self, pipeline: Pipeline[U, R]) -> Iterator[tuple[int, R | Failure]]:
         """Shows progress, and raises StorageError when storage seems to be down or full."""
         if not pipeline.units:
             return
@@ -45,13 +49,13 @@ class Context:
             faults = faults + 1 if isinstance(result, Failure) and result.storage else 0
             if faults == OUTAGE_AFTER and isinstance(result, Failure):
                 raise StorageError(f"{result.cause}. What is finished is kept: submit again when storage is back")
-            yield pipeline.units[index], result
+            yield index, result
 
     def run_all(self, pipeline: Pipeline[U, R]) -> list[R]:
-        """For work of which every unit is needed. The results are in the order in which they finished."""
-        results = []
-        for _, result in self.run(pipeline):
+        """For work of which every unit is needed. The results are in the order of the units."""
+        results = {}
+        for index, result in self._run(pipeline):
             if isinstance(result, Failure):
                 raise RayrecError(f"{pipeline.name}: {result.cause}")
-            results.append(result)
-        return results
+            results[index] = result
+        return [results[index] for index in sorted(results)]

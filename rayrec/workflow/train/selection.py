@@ -159,14 +159,13 @@ def draw_sample(selection: Selection, settings: TrainSettings, context: Context)
         headline = f"none of {cuts.events_in:,} events is left to train on" + (f" ({counts})" if counts else "")
         raise DataError("\n".join([headline, *selection.left_out()]))
     lowest = partial(_lowest_keys, min(2**64 * SAMPLE_ROWS // rows, 2**64 - 1))
-    tables = dict(context.run_all(each("Sampling", lowest, files, [64 * file.rows for file in files])))
-    joined = pa.concat_tables(tables[file.url] for file in files)
-    sample = Sample.of(joined, settings.split, sum(file.train_rows for file in files))
+    tables = context.run_all(each("Sampling", lowest, files, [64 * file.rows for file in files]))
+    sample = Sample.of(pa.concat_tables(tables), settings.split, sum(file.train_rows for file in files))
     if not (len(sample.train) and len(sample.validation) and len(sample.test)):
         raise DataError(f"only {rows} events passed the cuts: too few to split for training, validation and test")
     return sample
 
 
-def _lowest_keys(highest: int, scratch: Scratch) -> tuple[str, pa.Table]:
+def _lowest_keys(highest: int, scratch: Scratch) -> pa.Table:
     tables = read_row_groups(scratch.url, range(scratch.row_groups))
-    return scratch.url, pa.concat_tables([table.filter(column(table, "key") <= np.uint64(highest)) for table in tables])
+    return pa.concat_tables([table.filter(column(table, "key") <= np.uint64(highest)) for table in tables])

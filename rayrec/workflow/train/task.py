@@ -1,5 +1,6 @@
 """The `train` task: select, fit every method on one split, store the model and write the report."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -7,14 +8,14 @@ from rayrec.core.arrays import Json
 from rayrec.core.contract import Tally, TrainingRecord
 from rayrec.core.digest import digest
 from rayrec.core.errors import RayrecError
-from rayrec.core.method import Fitted, Model
+from rayrec.core.method import Fitted, Method, Model
 from rayrec.core.redact import redact
 from rayrec.core.split import Sample
 from rayrec.io.storage.lease import Lease, LeaseLost, lease
 from rayrec.report.folder import write_report
 from rayrec.report.sections import cut_flow_section, provenance_section, training_section, warnings_section
 from rayrec.workflow.context import Context
-from rayrec.workflow.events import Progress, Result
+from rayrec.workflow.events import Event, Progress, Result
 from rayrec.workflow.model_folder import identified, read_model, save_model
 from rayrec.workflow.provenance import file_facts, stamp
 from rayrec.workflow.train.networks import MOST_VALIDATION_ROWS, TrainingRequest
@@ -76,25 +77,35 @@ def _train(plan: TrainPlan, held: Lease, context: Context) -> Result:
 def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace, context: Context) -> Model:
     settings, detector = plan.document.settings, plan.document.detector
     methods = detector.fits(settings, selection.calibration, sample)
-    fits = {}
-    for done, (name, method) in enumerate(methods.items()):
-        context.emit(Progress("Fitting", done, len(methods)))
-        fits[name] = Fitted(method.prepare(sample))
-    if networks := {name: (method, fits[name].state) for name, method in methods.items() if method.is_network}:
-        validation = sample.validation.slice(0, MOST_VALIDATION_ROWS)
-        folder = f"{space.training}/{digest([plan.recipe, selection.left_out()])}"
-        request = TrainingRequest(
-            networks, selection.scratch, settings.split, validation, settings.training, folder, space.lease
-        )
-        fits |= context.engine.train(request, context.emit)
-    context.emit(Progress("Calibrating"))
-    fits = {
-        name: replace(fits[name], state=method.finish(fits[name].state, sample)) for name, method in methods.items()
-    }
+    context.emit(Progress("Fitting"))
+    # Curves are fitted here while the workers start and train.
+    with ThreadPoolExecutor(1) as pool:
+        curves = {name: pool.submit(_fit_curve, m, sample) for name, m in methods.items() if not m.is_network}
+
+        def emit(event: Event) -> None:
+            for curve in filter(Future.done, curves.values()):
+                curve.result()  # Its failure makes further training useless.
+            context.emit(event)
+
+        fits = {}
+        if networks := {name: (m, m.prepare(sample)) for name, m in methods.items() if m.is_network}:
+            validation = sample.validation.slice(0, MOST_VALIDATION_ROWS)
+            folder = f"{space.training}/{digest([plan.recipe, selection.left_out()])}"
+            request = TrainingRequest(
+                networks, selection.scratch, settings.split, validation, settings.training, folder, space.lease
+            )
+            trained = context.engine.train(request, emit)
+            emit(Progress("Calibrating"))
+            fits = {name: replace(f, state=methods[name].finish(f.state, sample)) for name, f in trained.items()}
+        fits = {name: fits.get(name) or curves[name].result() for name in methods}
     layout, names = detector.layout(settings), detector.method_names(settings)
     model = identified(Model(settings.detector, layout, selection.calibration, fits, names))
     model = replace(model, provenance=_provenance(plan, selection))
     return replace(model, metrics=detector.evaluate(settings, model, sample))
+
+
+def _fit_curve(method: Method, sample: Sample) -> Fitted:
+    return Fitted(method.finish(method.prepare(sample), sample))
 
 
 def _provenance(plan: TrainPlan, selection: Selection) -> Json:
