@@ -67,7 +67,7 @@ def of_run(table: pa.Table, run: int) -> pa.Table:
 
 @cache
 def _code_digest() -> str:
-    sources = sorted(path for part in ("detectors", "models") for path in (ROOT / "rayrec" / part).rglob("*.py"))
+    sources = sorted(path for part in ("detectors", "networks") for path in (ROOT / "rayrec" / part).rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 

@@ -72,7 +72,7 @@ def start_private_ray() -> None:
     import ray
 
     # Ray's start is mostly a wait for its processes, in which Ray Data's slowest import can be done.
-    threading.Thread(target=import_module, args=["pandas"]).start()
+    (importing := threading.Thread(target=import_module, args=["pandas"])).start()
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     ray.init(
         address="local",
@@ -83,6 +83,7 @@ def start_private_ray() -> None:
         logging_level=logging.ERROR,
         _node_ip_address="127.0.0.1",
     )
+    importing.join()
 
 
 @contextmanager

@@ -82,6 +82,8 @@ def _named(name: str, stage: Callable[[pa.Table], Iterator[pa.Table]]) -> Callab
 def _configure(context: DataContext) -> None:
     context.enable_progress_bars = False
     context.print_on_execution_start = False
+    # Ray's core then queues all tasks. Ray Data's own budget starts at one task, and leaves CPUs idle between tasks.
+    context.op_resource_reservation_enabled = False
     context.max_errored_blocks = -1
     context.target_max_block_size = 1  # So Ray passes each row on at once.
     context.execution_no_progress_timeout_s = -1  # A busy cluster is worth waiting for.
