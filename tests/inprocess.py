@@ -10,7 +10,7 @@ from rayrec.core.runs import RunRanges
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Progress, Result
 from rayrec.workflow.job.load import load_job
-from rayrec.workflow.pipeline import Failed, Failure, attempt, read_through_faults
+from rayrec.workflow.pipeline import Failure, Writing, attempt, read_through_faults
 from rayrec.workflow.planning import check_outputs, plan_job
 from rayrec.workflow.runner import run_job
 from rayrec.workflow.train.networks import train_networks
@@ -22,9 +22,7 @@ class InProcessEngine:
         self.workers = workers
 
     def run(self, pipeline, emit):
-        return (
-            (index, attempt(pipeline.sink, unit, blocks(pipeline, unit))) for index, unit in enumerate(pipeline.units)
-        )
+        return enumerate(outcome(pipeline, unit) for unit in pipeline.units)
 
     def train(self, request, emit):
         request = pickle.loads(pickle.dumps(request))
@@ -37,15 +35,14 @@ class InProcessEngine:
         return [1 // cpus] * self.workers
 
 
-def blocks(pipeline, unit):
-    read = []
-    failure = attempt(read_through_faults, pipeline.read, unit, read.append)
-    for block in [*read, *filter(None, [failure])]:
+def outcome(pipeline, unit):
+    writing = Writing(pipeline.sink, unit)
+    for block in read_through_faults(pipeline.read, unit):
         for stage in pipeline.stages.values():
             block = block if isinstance(block, Failure) else attempt(stage, block)
-        if isinstance(block, Failure):
-            raise Failed(block)
-        yield block
+        if not writing.takes(block):
+            break
+    return writing.finish()
 
 
 def submit_in_process(path, runs=None, engine=None, retrain=False):

@@ -7,8 +7,10 @@ one row, whose columns are lists of the events' columns, and no data is copied.
 import pickle
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
+from rayrec.io.buffers import to_arrow
 from rayrec.workflow.pipeline import Block, Failure
 
 _NOTE = "note"
@@ -19,8 +21,7 @@ class Message:
     unit: int | None
     """None after a task's last unit."""
     content: Block | Failure | None = None
-    is_last: bool = False
-    """Of its unit."""
+    """None after the unit's last block."""
 
 
 def to_row(message: Message) -> pa.Table:
@@ -30,8 +31,10 @@ def to_row(message: Message) -> pa.Table:
         for name, table in block.tables.items():
             arrays = [own.chunk(0) if own.num_chunks == 1 else own.combine_chunks() for own in table.columns]
             events = pa.StructArray.from_arrays(arrays, fields=list(table.schema))
-            columns[name] = pa.LargeListArray.from_arrays([0, len(table)], events)
-    return pa.table({_NOTE: pa.array([pickle.dumps(message)], pa.large_binary()), **columns})
+            columns[name] = pa.LargeListArray.from_arrays(to_arrow(np.array([0, len(table)])), events)
+    note = pickle.dumps(message)
+    notes = pa.Array.from_buffers(pa.binary(len(note)), 1, [None, pa.py_buffer(note)])
+    return pa.Table.from_arrays([notes, *columns.values()], [_NOTE, *columns])
 
 
 def from_row(row: pa.Table) -> Message:

@@ -21,7 +21,9 @@ QUIET = {
     "RAY_DATA_USAGE_DISABLED": "1",
     "RAY_DATA_LOG_LEVEL": "ERROR",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
+    # Or glibc gives each block's arrays back to the system, and faults them in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
 }
 """Holds on a cluster too."""
 

@@ -61,7 +61,10 @@ def dataset_of(pipeline: Pipeline[Any, Any], bundles: list[list[int]]) -> Datase
     shared = ray.put(replace(pipeline, units=[], sizes=[]))
     compute = ray.data.TaskPoolStrategy(size=pipeline.workers)
     options: dict[str, Any] = {"num_cpus": pipeline.cpus, "num_gpus": pipeline.gpus or None, "compute": compute}
-    reads = [partial(task.read, shared, {index: pipeline.units[index] for index in bundle}) for bundle in bundles]
+    reads = [
+        partial(task.read, shared, {index: pipeline.units[index] for index in bundle}, bundle is bundles[0])
+        for bundle in bundles
+    ]
     dataset = read_events(reads, ray_remote_args={"max_retries": 0}, **options)
     _configure(dataset.context)
     dataset.set_name(pipeline.name.replace(" ", "_"))
@@ -126,12 +129,12 @@ def _results(dataset: Dataset, need: Need) -> Iterator[tuple[int, Any]]:
 
 
 def _bundles(pipeline: Pipeline[Any, Any], workers: int) -> list[list[int]]:
-    """Few, since Ray Data leaves a CPU idle for up to 0.4 s between tasks; and ever smaller, so all end together."""
+    """Few, since a task ends only once Ray Data has looked at its output; and ever smaller, so all end together."""
     costs = [size + UNIT_OVERHEAD_BYTES for size in pipeline.sizes]
     bundles: list[list[int]] = []
     left, size, room = sum(costs), 0.0, 0.0
     for index in sorted(range(len(costs)), key=lambda index: -costs[index].bit_length()):
-        if costs[index] > room:
+        if room <= 0:
             if len(bundles) % workers == 0:
                 size = min(BUNDLE_BYTES, FIRST_SHARE * left / workers)
             bundles.append([])

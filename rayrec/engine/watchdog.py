@@ -10,6 +10,7 @@ import os
 import select
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -37,9 +38,17 @@ def _tell(sign: bytes) -> None:
 @contextmanager
 def watched(may_be_busy: bool = False) -> Iterator[Callable[[], None]]:
     """Gives what to call after each step of the work."""
+    told_at = time.monotonic()
+
+    def step() -> None:
+        nonlocal told_at
+        if time.monotonic() - told_at > 0.2:
+            told_at = time.monotonic()
+            _tell(b".")
+
     _tell(b"~" if may_be_busy else b".")
     try:
-        yield lambda: _tell(b".")
+        yield step
     finally:
         _tell(b"!")
 

@@ -1,7 +1,7 @@
 """A pipeline: each unit of work is read as blocks of events, which pass through named stages into a sink."""
 
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -26,6 +26,10 @@ class Block:
     """Something small that travels with them, such as a tally."""
 
 
+Sink = Generator[None, Block | None, R]
+"""Takes blocks by `while block := (yield)`, and returns its result. An earlier failure raises `Failed` there."""
+
+
 @dataclass(frozen=True)
 class Pipeline(Generic[U, R]):
     name: str
@@ -33,8 +37,7 @@ class Pipeline(Generic[U, R]):
     units: Sequence[U]
     sizes: Sequence[int]
     """Bytes per unit, by which small ones share a task."""
-    sink: Callable[[U, Iterator[Block]], R]
-    """Takes a unit's blocks in order. Where reading or a stage fails, they end in `Failed`."""
+    sink: Callable[[U], Sink[R]]
     read: Callable[[U], Iterable[Block]] = lambda unit: ()
     """It gives the same blocks every time, so that it can start again after a storage fault."""
     stages: Mapping[str, Callable[[Block], Block]] = field(default_factory=dict)
@@ -42,25 +45,20 @@ class Pipeline(Generic[U, R]):
     workers: int | None = None
     cpus: int = 1
     gpus: int = 0
-    sinks_at_once: int = 1
-    """Per task. With more than one, the next unit is computed while others wait for storage."""
+    reads_ahead: bool = False
+    """Worth it only for remote files: a block that waits falls out of the cache."""
+    finishing_at_once: int = 0
+    """Sinks of a task that may be finishing, and waiting for storage, while it goes on to the next unit."""
 
 
 def each(name: str, function: Callable[[U], R], units: Sequence[U], sizes: Sequence[int]) -> Pipeline[U, R]:
     """For work that streams no events."""
-    return Pipeline(name, units, sizes, lambda unit, _: with_retries(lambda: function(unit), ""))
 
+    def sink(unit: U) -> Sink[R]:
+        yield
+        return with_retries(lambda: function(unit), "")
 
-def read_through_faults(read: Callable[[U], Iterable[Block]], unit: U, take: Callable[[Block], object]) -> None:
-    taken = 0
-
-    def read_the_rest() -> None:
-        nonlocal taken
-        for block in islice(read(unit), taken, None):
-            take(block)
-            taken += 1
-
-    with_retries(read_the_rest, "")
+    return Pipeline(name, units, sizes, sink)
 
 
 @dataclass(frozen=True)
@@ -94,3 +92,53 @@ def attempt(action: Callable[..., R], *arguments: Any) -> R | Failure:
         if isinstance(error, RayrecError | PermissionError | FileNotFoundError):
             return Failure(redact(str(error)), lasting=isinstance(error, DataError))
         return Failure(redact(f"a bug in rayrec; please report it\n{traceback.format_exc()}"))
+
+
+def read_through_faults(read: Callable[[U], Iterable[Block]], unit: U) -> Iterator[Block | Failure]:
+    """After a passing storage fault, it starts again and skips what it has given. Any other failure comes last."""
+    given, blocks = 0, None
+
+    def next_block() -> Block | None:
+        nonlocal blocks
+        current, blocks = blocks or islice(read(unit), given, None), None
+        block = next(current, None)
+        blocks = current
+        return block
+
+    while block := attempt(with_retries, next_block, ""):
+        yield block
+        if isinstance(block, Failure):
+            return
+        given += 1
+
+
+class Writing(Generic[R]):
+    """Drives one unit's sink."""
+
+    def __init__(self, sink: Callable[[U], Sink[R]], unit: U) -> None:
+        self._sink = sink(unit)
+        self._failure: Failure | None = None
+        self._outcome: list[R | Failure] = []
+        self._resume(self._sink.send, None)
+
+    def takes(self, block: Block | Failure | None) -> bool:
+        """Whether it takes more. If not, `finish` is left to do."""
+        if not isinstance(block, Block):
+            self._failure = block
+            return False
+        self._resume(self._sink.send, block)
+        return not self._outcome
+
+    def finish(self) -> R | Failure:
+        self._resume(*((self._sink.throw, Failed(self._failure)) if self._failure else (self._sink.send, None)))
+        return self._outcome[0]
+
+    def _resume(self, step: Callable[[Any], None], value: object) -> None:
+        def resume() -> None:
+            try:
+                step(value)
+            except StopIteration as end:
+                self._outcome.append(end.value)
+
+        if not self._outcome and (failure := attempt(resume)):
+            self._outcome.append(failure)

@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import accumulate
 
 import pyarrow as pa
@@ -90,7 +90,9 @@ def open_parquet(url: str) -> Iterator[ParquetFile]:
             buffer = _LOCAL_BUFFER if is_local(url) else _REMOTE_BUFFER
             small = stream.seek(0, 2) <= buffer  # One request then serves the footer and every column.
             stream.seek(0)
-            source = pa.BufferReader(stream.read()) if small else stream
+            # Through Python, each read of a local file would fault in fresh memory.
+            source = pa.BufferReader(stream.read()) if small else pa.OSFile(url) if is_local(url) else stream
             reader = pq.ParquetFile(source, pre_buffer=False, buffer_size=buffer, page_checksum_verification=True)
             file = ParquetFile(url, reader, source if isinstance(source, AbstractBufferedFile) else None)
-        yield file
+        with closing(source):
+            yield file

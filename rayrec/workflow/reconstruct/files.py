@@ -9,18 +9,18 @@ from dataclasses import replace
 
 from rayrec.core.errors import StorageError
 from rayrec.io.storage.publish import is_abandoned, process_name
-from rayrec.io.storage.urls import list_files, remove
+from rayrec.io.storage.urls import is_local, list_files, remove
 from rayrec.workflow.context import Context
 from rayrec.workflow.parts import Part, split_files
 from rayrec.workflow.pipeline import Failure, Pipeline, each
+from rayrec.workflow.reconstruct.outputs import Outputs, Results
 from rayrec.workflow.reconstruct.plan import FileWork, ReconstructPlan
 from rayrec.workflow.reconstruct.publisher import Published, Publisher
-from rayrec.workflow.reconstruct.sink import Results, Sink
 from rayrec.workflow.reconstruct.stages import Inference, Models, Unit, read_events
 
 MOST_THREADS_PER_FILE = 4
 """Beyond this, one thread's reading and writing sets the pace."""
-FILES_AT_ONCE = 3
+PUBLISHED_AT_ONCE = 3
 PARTS_PER_WORKER = 4
 LEAST_PART_BYTES = 8 * 2**20
 
@@ -41,12 +41,25 @@ def reconstruct_files(
         files, max(fair_share, LEAST_PART_BYTES), max(fair_share // PARTS_PER_WORKER, LEAST_PART_BYTES), context
     )
     units = [Unit(work, part) for work, own in zip(to_do, parts, strict=True) for part in own]
-    sink = Sink(plan.document, models, publisher, f"{folder}/{process_name()}.{time.time_ns()}")
+    outputs = Outputs(plan.document, models, publisher, f"{folder}/{process_name()}.{time.time_ns()}")
     stages = {"reconstruct": Inference(plan.document, models, plan.conditions)}
 
     def run(units: list[Unit]) -> Iterator[tuple[Unit, Outcome | Results]]:
-        sizes, shape = [unit.part.size for unit in units], (settings.workers, cpus, settings.gpus, FILES_AT_ONCE)
-        return context.run(Pipeline("Reconstructing", units, sizes, sink, read_events, stages, *shape))
+        return context.run(
+            Pipeline(
+                "Reconstructing",
+                units,
+                [unit.part.size for unit in units],
+                outputs.sink,
+                read_events,
+                stages,
+                workers=settings.workers,
+                cpus=cpus,
+                gpus=settings.gpus,
+                reads_ahead=not is_local(source.path),
+                finishing_at_once=PUBLISHED_AT_ONCE,
+            )
+        )
 
     try:
         split: dict[str, list[tuple[Unit, Outcome | Results]]] = defaultdict(list)
@@ -65,12 +78,12 @@ def reconstruct_files(
                 joinable.append((unit.work, results))
             else:  # Only the whole file shows whether that is a fault, such as a missing bank.
                 empty.append(Unit(unit.work, replace(unit.part, entries=None)))
-        joining = each("Joining parts", sink.join, joinable, [work.match.entry.size for work, _ in joinable])
+        joining = each("Joining parts", outputs.join, joinable, [work.match.entry.size for work, _ in joinable])
         yield from ((work, outcome) for (work, _), outcome in context.run(joining))
         yield from ((unit.work, outcome) for unit, outcome in run(empty) if not isinstance(outcome, Results))
     finally:
         with suppress(StorageError):
-            _sweep_parts(folder, sink.parts_prefix)
+            _sweep_parts(folder, outputs.parts_prefix)
 
 
 def _cpus_each(files: int, context: Context) -> int:

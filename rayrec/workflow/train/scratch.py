@@ -1,6 +1,6 @@
 """The selected rows, in Parquet files: one for each unit of selection and each worker that trains a network."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -29,23 +29,25 @@ class Scratch:
     row_groups: int
 
 
-def write_scratch(tables: Iterable[pa.Table], prefix: str, split: Shares, workers: int) -> list[Scratch]:
-    with ExitStack() as cleanup:
-        drafts = [cleanup.enter_context(Draft(f"{prefix}.{worker}.parquet")) for worker in range(workers)]
-        outputs = [cleanup.enter_context(closing(ParquetOutput(d.path, most_group_rows=GROUP_ROWS))) for d in drafts]
-        train_rows: dict[int, int] = defaultdict(int)
-        for table in tables:
-            owner = worker_of(column(table, "key"), workers)
-            for worker in np.unique(owner).tolist():
-                outputs[worker].write(own := table.filter(owner == worker))
-                train_rows[worker] += int(np.count_nonzero(split_of(column(own, "key"), split) == TRAIN))
-        written = []
-        for worker, count in sorted(train_rows.items()):
-            outputs[worker].finish({})
-            footer = pq.read_metadata(drafts[worker].path)
-            written.append(Scratch(drafts[worker].url, worker, footer.num_rows, count, footer.num_row_groups))
-            drafts[worker].publish(durably=False)
-        return written
+class ScratchWriter:
+    def __init__(self, prefix: str, split: Shares, workers: int, cleanup: ExitStack) -> None:
+        self._drafts = [cleanup.enter_context(Draft(f"{prefix}.{worker}.parquet")) for worker in range(workers)]
+        outputs = (ParquetOutput(draft.path, most_group_rows=GROUP_ROWS) for draft in self._drafts)
+        self._outputs = [cleanup.enter_context(closing(output)) for output in outputs]
+        self._split, self._train_rows = split, Counter[int]()
+
+    def write(self, table: pa.Table) -> None:
+        owner = worker_of(column(table, "key"), len(self._outputs))
+        for worker in np.unique(owner).tolist():
+            self._outputs[worker].write(own := table.filter(owner == worker))
+            self._train_rows[worker] += int(np.count_nonzero(split_of(column(own, "key"), self._split) == TRAIN))
+
+    def publish(self) -> Iterator[Scratch]:
+        for worker, train_rows in sorted(self._train_rows.items()):
+            self._outputs[worker].finish({})
+            footer = pq.read_metadata(self._drafts[worker].path)
+            self._drafts[worker].publish(durably=False)
+            yield Scratch(self._drafts[worker].url, worker, footer.num_rows, train_rows, footer.num_row_groups)
 
 
 def read_row_groups(url: str, groups: Iterable[int]) -> Iterator[pa.Table]:

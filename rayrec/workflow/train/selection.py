@@ -1,10 +1,10 @@
 """Streams training files through a detector's survey and selection, into scratch Parquet files and a bounded sample."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import methodcaller
 from typing import TypeVar
@@ -23,9 +23,9 @@ from rayrec.workflow.context import Context
 from rayrec.workflow.inputs import probe_file, shared_runs
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.parts import PART_BYTES, Part, split_files
-from rayrec.workflow.pipeline import Block, Failure, Pipeline, each
+from rayrec.workflow.pipeline import Block, Failure, Pipeline, Sink, each
 from rayrec.workflow.train.plan import TrainPlan
-from rayrec.workflow.train.scratch import Scratch, read_row_groups, write_scratch
+from rayrec.workflow.train.scratch import Scratch, ScratchWriter, read_row_groups
 from rayrec.workflow.train.units import FileUnit, RunUnit, run_units, sort_into_runs
 
 U = TypeVar("U", bound=FileUnit | RunUnit)
@@ -59,7 +59,7 @@ def select(plan: TrainPlan, folder: str, context: Context) -> Selection:
     document, detector, selection = plan.document, plan.document.detector, Selection()
 
     def run(
-        name: str, units: Sequence[U], sink: Callable[[U, Iterator[Block]], R], **stages: Callable[[Block], Block]
+        name: str, units: Sequence[U], sink: Callable[[U], Sink[R]], **stages: Callable[[Block], Block]
     ) -> list[tuple[U, R]]:
         pipeline = Pipeline(name, units, [unit.size for unit in units], sink, methodcaller("blocks"), stages)
         return _results(pipeline, selection, context)
@@ -126,8 +126,11 @@ def _survey(document: Document[TrainSettings], conditions: Conditions, block: Bl
     return Block(block.run, {}, document.detector.survey(document.settings, conditions, block.run, block.tables))
 
 
-def _gather_facts(unit: FileUnit | RunUnit, blocks: Iterator[Block]) -> list[object]:
-    return [block.facts for block in blocks]
+def _gather_facts(unit: FileUnit | RunUnit) -> Sink[list[object]]:
+    facts = []
+    while block := (yield):
+        facts.append(block.facts)
+    return facts
 
 
 def _select(document: Document[TrainSettings], conditions: Conditions, calibration: Json, block: Block) -> Block:
@@ -136,18 +139,17 @@ def _select(document: Document[TrainSettings], conditions: Conditions, calibrati
     return Block(block.run, tables, (Tally(CutFlow.rejecting(block.facts)) + selected.tally, selected.refusal))
 
 
-def _store(settings: TrainSettings, folder: str, unit: FileUnit | RunUnit, blocks: Iterator[Block]) -> Selection:
+def _store(settings: TrainSettings, folder: str, unit: FileUnit | RunUnit) -> Sink[Selection]:
     selection = Selection()
-
-    def tables() -> Iterator[pa.Table]:
-        for block in blocks:
+    with ExitStack() as cleanup:
+        scratch = ScratchWriter(f"{folder}/{unit.name}", settings.split, settings.training.workers, cleanup)
+        while block := (yield):
             tally, refusal = block.facts
             selection.runs[block.run] += tally
             selection.refused |= {block.run: refusal} if refusal else {}
-            yield from block.tables.values()
-
-    selection.scratch = write_scratch(tables(), f"{folder}/{unit.name}", settings.split, settings.training.workers)
-    return selection
+            for table in block.tables.values():
+                scratch.write(table)
+        return replace(selection, scratch=list(scratch.publish()))
 
 
 def draw_sample(selection: Selection, settings: TrainSettings, context: Context) -> Sample:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from rayrec.io.run_spill import RunSpill, Spilled
 from rayrec.io.storage.publish import Draft
 from rayrec.workflow.parts import Part
-from rayrec.workflow.pipeline import Block
+from rayrec.workflow.pipeline import Block, Sink
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ class RunUnit:
         yield Block(self.run, {k: pa.concat_tables(own, promote_options="default") for k, own in tables.items()}, {})
 
 
-def sort_into_runs(folder: str, unit: FileUnit, blocks: Iterator[Block]) -> dict[int, list[Spilled]]:
-    """A sink. Each input is thus parsed once, however its runs are spread over files."""
+def sort_into_runs(folder: str, unit: FileUnit) -> Sink[dict[int, list[Spilled]]]:
+    """Each input is thus parsed once, however its runs are spread over files."""
     with Draft(f"{folder}/{unit.name}.arrows") as draft:
         spill = RunSpill(draft.path, draft.url)
-        for block in blocks:
+        while block := (yield):
             spill.add(block.run, block.tables[unit.kind])
         if spill.by_run:
             draft.publish(durably=False)

@@ -23,7 +23,7 @@ from rayrec.io.storage.publish import Draft
 from rayrec.io.storage.urls import ask, stat, with_retries
 from rayrec.report.sections import statuses
 from rayrec.workflow.job.load import Document
-from rayrec.workflow.pipeline import Block, Failed
+from rayrec.workflow.pipeline import Failed, Sink
 from rayrec.workflow.provenance import file_facts, stamp
 from rayrec.workflow.reconstruct.plan import FileWork
 from rayrec.workflow.reconstruct.publisher import Drafted, Published, Publisher
@@ -36,26 +36,11 @@ MOST_RUNS_PER_FILE = 10_000
 class Results:
     """What the blocks of a file, or of a part of it, add up to."""
 
-    with_results: bool
-    """Whether the output rows need a fingerprint too."""
     tallies: dict[int, Tally] = field(default_factory=lambda: defaultdict(Tally))
     fingerprints: list[Fingerprint] = field(default_factory=list)
-    no_rows: pa.Table = None
+    schema: pa.Schema = None
     waiting: dict[int, str] = field(default_factory=dict)
     """By run, where a part's rows wait to be joined."""
-
-    def tables(self, blocks: Iterable[Block]) -> Iterator[tuple[int, pa.Table]]:
-        fingerprinter = Fingerprinter(of_results=True)
-        for block in blocks:
-            if (table := block.tables.get("results")) is None:
-                self.fingerprints = [block.facts, *([fingerprinter.finish()] if self.with_results else [])]
-                continue
-            self.count(block.run, block.facts)
-            self.no_rows = table.schema.empty_table()
-            if self.with_results:
-                fingerprinter.add_results(block.run, table)
-            if block.run != 0 or len(table):  # Run 0 without rows stands for events that have no run.
-                yield block.run, table
 
     def count(self, run: int, tally: Tally) -> None:
         self.tallies[run] += tally
@@ -64,26 +49,26 @@ class Results:
 
 
 @dataclass(frozen=True)
-class Sink:
+class Outputs:
     document: Document[ReconstructSettings]
     models: Models
     publisher: Publisher
     parts_prefix: str
     """The start of the URLs at which parts wait."""
 
-    def __call__(self, unit: Unit, blocks: Iterator[Block]) -> Published | Results | None:
+    def sink(self, unit: Unit) -> Sink[Published | Results | None]:
         """None where the file changed meanwhile: it is still being written, and nothing of it is published."""
-        work, results = unit.work, Results(self.publisher.needs_results(unit.work))
+        work, results = unit.work, Results()
         with ExitStack() as cleanup:
             try:
-                drafts = self._draft_runs(work, results, blocks, cleanup)
+                drafts = yield from self._draft_runs(work, results, cleanup)
             except (Failed, DataError) as error:
                 if not (isinstance(error, Failed) and error.failure.storage) and _has_changed(work):
                     return None
                 raise
             if unit.part.entries is None:
                 run = work.match.run or 0
-                drafts = drafts or {run: self._draft(work, results, run, [results.no_rows], cleanup)}
+                drafts = drafts or {run: self._draft(work, results, run, [results.schema.empty_table()], cleanup)}
                 return self._publish(work, drafts, results)
             for run, draft in drafts.items():
                 results.waiting[run] = draft.url = f"{self.parts_prefix}.{uuid.uuid4().hex}"
@@ -93,7 +78,7 @@ class Sink:
     def join(self, split: tuple[FileWork, list[Results]]) -> Published | None:
         """Publishes what the file would have given unsplit."""
         work, parts = split
-        whole = Results(parts[0].with_results)
+        whole = Results()
         for part in parts:
             for run, tally in part.tallies.items():
                 whole.count(run, tally)
@@ -102,7 +87,7 @@ class Sink:
             drafts = {}
             for run in sorted({run for part in parts for run in part.waiting}):
                 holders = [part for part in parts if run in part.waiting]
-                drafts[run] = self._draft(work, whole, run, [holders[0].no_rows], cleanup)
+                drafts[run] = self._draft(work, whole, run, [holders[0].schema.empty_table()], cleanup)
                 append_row_groups(drafts[run].path, _opened(part.waiting[run] for part in holders))
             return self._publish(work, drafts, whole)
 
@@ -110,35 +95,44 @@ class Sink:
         publish = partial(self.publisher, work, Drafted(drafts, dict(results.tallies), results.fingerprints))
         return None if _has_changed(work) else with_retries(publish, "")
 
-    def _draft_runs(
-        self, work: FileWork, results: Results, blocks: Iterable[Block], cleanup: ExitStack
-    ) -> dict[int, Draft]:
+    def _draft_runs(self, work: FileWork, results: Results, cleanup: ExitStack) -> Sink[dict[int, Draft]]:
         """The first run is written as it comes. Any others wait on disk, since a run may come back until the end."""
-        stream, ledger = results.tables(blocks), self.publisher.ledger
-        if (first := next(stream, None)) is None:
-            return {}
+        ledger, first = self.publisher.ledger, None
         spill = RunSpill(cleanup.enter_context(Draft(f"{ledger.output}/spill", ledger.drafts)).path)
+        of_results = [Fingerprinter(of_results=True)] if self.publisher.needs_results(work) else []
+        while block := (yield):
+            if (table := block.tables.get("results")) is None:
+                results.fingerprints = [block.facts, *(fingerprinter.finish() for fingerprinter in of_results)]
+                continue
+            results.count(block.run, block.facts)
+            results.schema = table.schema
+            for fingerprinter in of_results:
+                fingerprinter.add_results(block.run, table)
+            if block.run == 0 and not len(table):  # It stands for events that have no run.
+                continue
+            if first is None:
+                first, (draft, output) = block.run, self._open(work, block.run, cleanup)
+            if block.run == first:
+                output.write(table)
+            else:
+                spill.add(block.run, table)
+        if first is None:
+            return {}
+        output.finish(self._footer(work, first, results.tallies[first]))
+        return {first: draft} | {run: self._draft(work, results, run, spill.tables(run), cleanup) for run in spill.runs}
 
-        def of_first_run() -> Iterator[pa.Table]:
-            yield first[1]
-            for run, table in stream:
-                if run == first[0]:
-                    yield table
-                else:
-                    spill.add(run, table)
-
-        drafts = {first[0]: self._draft(work, results, first[0], of_first_run(), cleanup)}
-        return drafts | {run: self._draft(work, results, run, spill.tables(run), cleanup) for run in spill.runs}
+    def _open(self, work: FileWork, run: int, cleanup: ExitStack) -> tuple[Draft, ParquetOutput]:
+        ledger = self.publisher.ledger
+        draft = cleanup.enter_context(Draft(ledger.output_url(work.unit, run), ledger.drafts))
+        return draft, cleanup.enter_context(closing(ParquetOutput(draft.path)))
 
     def _draft(
         self, work: FileWork, results: Results, run: int, tables: Iterable[pa.Table], cleanup: ExitStack
     ) -> Draft:
-        ledger = self.publisher.ledger
-        draft = cleanup.enter_context(Draft(ledger.output_url(work.unit, run), ledger.drafts))
-        with closing(ParquetOutput(draft.path)) as output:
-            for table in tables:
-                output.write(table)
-            output.finish(self._footer(work, run, results.tallies[run]))
+        draft, output = self._open(work, run, cleanup)
+        for table in tables:
+            output.write(table)
+        output.finish(self._footer(work, run, results.tallies[run]))
         return draft
 
     def _footer(self, work: FileWork, run: int, tally: Tally) -> Json:
