@@ -7,8 +7,10 @@ from rayrec.core.errors import DataError, InputError, JobError, RayrecError
 from rayrec.version import __version__
 
 if TYPE_CHECKING:
+    from rayrec.api.dataset import read
     from rayrec.api.jobs import Outcome, status, submit
     from rayrec.api.model import LoadedModel, load_model
+    from rayrec.engine.local import private_ray
 
 __all__ = [
     "DataError",
@@ -19,14 +21,21 @@ __all__ = [
     "RayrecError",
     "__version__",
     "load_model",
+    "private_ray",
+    "read",
     "status",
     "submit",
 ]
-_HOMES = {"Outcome": "jobs", "status": "jobs", "submit": "jobs", "LoadedModel": "model", "load_model": "model"}
+_HOMES = {
+    **dict.fromkeys(["Outcome", "status", "submit"], "api.jobs"),
+    **dict.fromkeys(["LoadedModel", "load_model"], "api.model"),
+    "read": "api.dataset",
+    "private_ray": "engine.local",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Loads the API on first use, so that `rayrec --help` and workers need not."""
     if name not in _HOMES:
         raise AttributeError(f"module 'rayrec' has no attribute '{name}'")
-    return getattr(import_module(f"rayrec.api.{_HOMES[name]}"), name)
+    return getattr(import_module(f"rayrec.{_HOMES[name]}"), name)

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
@@ -14,7 +14,7 @@ from rayrec.core.arrays import Array, Json, column
 from rayrec.core.contract import Reconstructor, Tally
 from rayrec.core.digest import digest
 from rayrec.core.errors import DataError
-from rayrec.core.inputs import InputKind
+from rayrec.core.inputs import Batch, InputKind
 from rayrec.core.method import Model
 from rayrec.core.settings import resolve_path
 from rayrec.detectors import get_detector
@@ -29,7 +29,9 @@ from rayrec.workflow.reconstruct.models import choose_method
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROW = "row of the table"
+HIPO_ENTRY = "hipo_entry"
+"""In what `rayrec.read` gives, an event's place in its HIPO file, where event numbers may repeat."""
+_ROW, _NUMBER = "row of the table", "number of the event"
 
 
 class LoadedModel:
@@ -37,7 +39,7 @@ class LoadedModel:
 
     def __init__(self, folder: str, model: Model) -> None:
         self._folder, self._model, self._detector = folder, model, get_detector(model.detector)
-        self._kinds = self._detector.reconstruction_inputs(model.layout)
+        self.inputs: Mapping[str, InputKind] = self._detector.reconstruction_inputs(model.layout)
         self._ready: dict[str, Reconstructor] = {}
         self.id: str = model.id
         self.detector: str = model.detector
@@ -47,6 +49,13 @@ class LoadedModel:
 
     def __repr__(self) -> str:
         return f"<rayrec {self.detector} model {self.id}: {', '.join(self.methods)}>"
+
+    def __getstate__(self) -> Json:
+        return vars(self) | {"_ready": {}}
+
+    def __call__(self, batch: Any, **options: Any) -> Any:
+        """The same as `reconstruct`, so that the model itself is a function for Ray Data's `map_batches`."""
+        return self.reconstruct(batch, **options)
 
     @overload
     def reconstruct(self, table: "pd.DataFrame", **options: Any) -> "pd.DataFrame": ...
@@ -67,9 +76,9 @@ class LoadedModel:
         columns, run = options.pop("columns", None) or {}, options.pop("run", None)
         name = options.pop("kind", None) or self._kind_of(rows, columns)
         reconstructor = self._reconstructor(name, options)
-        kind = replace(self._kinds[name], optional={**self._kinds[name].optional, _ROW: pa.int64()})
+        kind = replace(self.inputs[name], optional={**self.inputs[name].optional, _ROW: pa.int64()})
         parts, places, tallies = [], [], defaultdict[int, Tally](Tally)
-        for batch in table_batches(rows.append_column(_ROW, to_arrow(np.arange(len(rows)))), kind, columns):
+        for batch in _batches(rows.append_column(_ROW, to_arrow(np.arange(len(rows)))), kind, columns):
             number = batch.run if run is None else run
             part, tally = reconstructor(number, batch.table.drop_columns(_ROW))
             places += [] if kind.grouped else [_rows_behind(part, batch.table)]
@@ -95,7 +104,7 @@ class LoadedModel:
 
         if not table.num_columns:
             raise DataError("the table has no columns")
-        return min(self._kinds, key=lambda name: lacking(self._kinds[name]))
+        return min(self.inputs, key=lambda name: lacking(self.inputs[name]))
 
     def _reconstructor(self, kind: str, options: Json) -> Reconstructor:
         key = digest([kind, repr(options)])
@@ -107,6 +116,16 @@ class LoadedModel:
             conditions = self._detector.conditions(settings, self._model.layout)
             self._ready[key] = self._detector.reconstructor(settings, conditions, self._model, method)
         return self._ready[key]
+
+
+def _batches(rows: pa.Table, kind: InputKind, columns: Mapping[str, str]) -> Iterator[Batch]:
+    """Rows from a HIPO file are grouped by their entry, as in a job."""
+    if HIPO_ENTRY not in rows.column_names:
+        yield from table_batches(rows, kind, columns)
+        return
+    kind = replace(kind, required={**kind.required, _NUMBER: pa.int64()})
+    for batch in table_batches(rows, kind, {**columns, "event": HIPO_ENTRY, _NUMBER: columns.get("event", "event")}):
+        yield replace(batch, table=batch.table.rename_columns({"event": "entry", _NUMBER: "event"}))
 
 
 def _rows_behind(output: pa.Table, batch: pa.Table) -> Array:

@@ -21,6 +21,7 @@ QUIET = {
     "RAY_DATA_USAGE_DISABLED": "1",
     "RAY_DATA_LOG_LEVEL": "ERROR",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # Its workers hold their CPUs until it sees that they are done.
     # Or glibc gives each block's arrays back to the system, and faults them in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
@@ -90,9 +91,9 @@ def start_private_ray() -> None:
 
 @contextmanager
 def private_ray() -> Iterator[None]:
-    """A private Ray in this process, for tests and benchmarks. Nothing may have imported Ray yet."""
+    """A private Ray in this process, for pipelines of one's own. Nothing may have imported Ray yet."""
     if "ray" in sys.modules:
-        raise RuntimeError("Ray has been imported already, with settings that are not private")
+        raise RuntimeError("Ray has been imported already, with settings that are not private; import it later")
     before = dict(os.environ)
     with private_folder() as folder:
         environment = private_environment(folder)

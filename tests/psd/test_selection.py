@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rayrec.core.contract import Conditions
 from rayrec.core.errors import JobError
-from tests.psd.bench import Bench, select, with_column
+from tests.psd.bench import Bench, run_of, select, with_column
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +18,7 @@ def with_first_run(bench, truth="tracker", conditions=None, bar=(), cuts=(), **t
     """Selects every run, the first with some of its tables replaced, and gives that run's result."""
     job = bench.settings(truth, bar, cuts=dict(cuts))
     units = bench.units(job)
-    units[0].tables |= tables
+    units[0][1].update(run_of(job, 1, **tables)[1])
     return select(job, conditions or bench.conditions(truth), units)[1][0]
 
 
@@ -51,7 +51,7 @@ def test_limits_from_the_job_replace_the_derived_ones(bench):
 @settings(max_examples=8)
 @given(seed=st.integers(0, 1000), files=st.integers(1, 5), truth=st.sampled_from(["tracker", "run_table", "column"]))
 def test_row_order_and_file_splitting_change_nothing(bench, seed, files, truth):
-    random, tables = np.random.default_rng(seed), bench.units(bench.settings(truth))[0].tables
+    random, tables = np.random.default_rng(seed), bench.units(bench.settings(truth))[0][1]
     tables["daq"] = with_column(tables["daq"], "event", np.maximum(tables["daq"]["event"].to_numpy(), 5))
     mixed = {
         kind: [table.take(rows) for rows in np.array_split(random.permutation(len(table)), files)]

@@ -251,11 +251,11 @@ def test_a_dry_run_knows_that_a_run_without_a_model_will_fail(lab):
 def test_the_runs_of_one_file_are_written_one_at_a_time(lab, monkeypatch):
     shrink_batches(monkeypatch, 500)
     in_work, most = set(), []
-    write, close = ParquetOutput.write, ParquetOutput.close
+    write, finish = ParquetOutput.write, ParquetOutput.finish
     monkeypatch.setattr(
         ParquetOutput, "write", lambda o, rows: in_work.add(o) or most.append(len(in_work)) or write(o, rows)
     )
-    monkeypatch.setattr(ParquetOutput, "close", lambda o: in_work.discard(o) or close(o))
+    monkeypatch.setattr(ParquetOutput, "finish", lambda o, footer: in_work.discard(o) or finish(o, footer))
     event = np.arange(3000)
     lab.put_table("mixed.parquet", run=1 + event // 7 % 60, event=event, reading=event / 30)
     assert lab.submit(inputs={"readings": "mixed.parquet"}).exit_status == 0

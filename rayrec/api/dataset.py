@@ -1,0 +1,92 @@
+"""Input files as a Ray Dataset, for pipelines of the user's own."""
+
+import os
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import ValidationError
+
+from rayrec.api.model import HIPO_ENTRY, LoadedModel
+from rayrec.core.errors import JobError, LayoutError, suggest
+from rayrec.core.inputs import InputKind
+from rayrec.core.settings import Input
+from rayrec.detectors import get_detector
+from rayrec.io.formats.contents import list_contents
+from rayrec.io.readers import probe
+from rayrec.io.storage.patterns import Pattern
+from rayrec.workflow.inputs import no_input, shared_runs
+from rayrec.workflow.parts import PART_BYTES, Part
+
+_KEYS = ("run", "event")
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    model: LoadedModel | None = None,
+    detector: str | None = None,
+    kind: str | None = None,
+    **keys: Any,
+) -> Any:
+    """A `ray.data.Dataset` of the files that match a path, with `run` and `event` first. No block parts an event.
+
+    It has the columns that a `model`, or any model of a `detector`, reads for one `kind` of input. With neither, it has
+    every column of plain numbers. The keys are those of a job's input: `columns`, `format`, `tree` and `decimal`.
+    """
+    try:
+        source = Input.model_validate({"path": os.fspath(path)} | keys)
+    except ValidationError as error:
+        raise JobError(f"read(): {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+    if not (matches := Pattern(source.path).matches()):
+        raise no_input("path", source)
+    kinds = model.inputs if model else get_detector(detector).recognised_inputs() if detector else {}
+    columns = _choose(kinds, kind, matches[0].entry.url, source) if kinds or kind else InputKind({})
+    columns = columns if columns.required else _numbers(matches[0].entry.url, source)
+    shared = shared_runs(matches)
+    files = [Part(match, source, columns, match.run in shared) for match in matches]
+    with ThreadPoolExecutor(8) as pool:
+        parts = [part for own in pool.map(lambda file: file.split(PART_BYTES // 4), files) for part in own]
+    from rayrec.engine.datasource import read_events
+
+    return read_events([partial(_tables, part) for part in parts])
+
+
+def _choose(kinds: Mapping[str, InputKind], name: str | None, url: str, source: Input) -> InputKind:
+    if name is not None:
+        if name not in kinds:
+            raise JobError(f"read(): the model or detector has no kind of input '{name}'; {suggest(name, kinds)}")
+        return kinds[name]
+    fitting = []
+    for name, kind in kinds.items():
+        with suppress(LayoutError):
+            fitting += [name] if len(kinds) == 1 or probe(url, source, kind) else []
+    if len(fitting) != 1:
+        raise JobError(f"{url}: say with `kind` which input it is: {', '.join(fitting or kinds)}")
+    return kinds[fitting[0]]
+
+
+def _numbers(url: str, source: Input) -> InputKind:
+    """The columns that `columns` names, or else all of the first file's. Whole numbers stay whole."""
+    contents = list_contents(url)
+    if contents.format == "hipo":
+        raise JobError(f"{url}: to turn its banks into rows, give a `model` or `detector`, and a `kind`")
+    stored = {
+        column.name: pa.int64() if "int" in column.type.partition(",")[0] else pa.float64()
+        for listing in contents.listings
+        for column in listing.columns
+        if column.name in listing.scalars and source.tree in (None, listing.name)
+    }
+    chosen = {name: stored.get(own, pa.float64()) for name, own in source.columns.items() if name not in _KEYS}
+    return InputKind(chosen or {n: t for n, t in stored.items() if n.lower() not in _KEYS}, shares_events=True)
+
+
+def _tables(part: Part) -> Iterator[pa.Table]:
+    for batch in part.batches():
+        table = batch.table.add_column(0, "run", [np.full(len(batch.table), batch.run)])
+        is_from_banks = "entry" in table.column_names and "entry" not in part.kind.required
+        yield table.rename_columns({"entry": HIPO_ENTRY}) if is_from_banks else table
