@@ -76,13 +76,15 @@ class Ran:
         return max(size for name, size in self.memory.items() if name.startswith(title))
 
 
-def python(*arguments: object, environment: dict[str, str] | None = None, watch_memory: bool = False) -> Ran:
-    """Runs Python to its end, by the wall clock."""
+def python(
+    *arguments: object, environment: dict[str, str] | None = None, watch_memory: bool = False, tree: Path = ROOT
+) -> Ran:
+    """Runs Python to its end, by the wall clock, with the rayrec of a source tree."""
     command, memory = [sys.executable, *map(str, arguments)], defaultdict[str, int](int)
     environment = USER_ENVIRONMENT | (environment or {})
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
-        with subprocess.Popen(command, stdout=log, stderr=log, cwd=ROOT, env=environment) as child:
+        with subprocess.Popen(command, stdout=log, stderr=log, cwd=tree, env=environment) as child:
             while watch_memory and child.poll() is None:
                 _note_memory(child.pid, memory)
                 with suppress(subprocess.TimeoutExpired):

@@ -153,8 +153,10 @@ def startup(data: Data) -> Iterator[Row]:
     yield compare("`rayrec --help`", _fastest("-m", "rayrec", "--help"), "s", at_most=1)
     yield compare("`rayrec status`", _fastest("-m", "rayrec", "status", job), "s", at_most=1)
     yield compare("`rayrec submit` with nothing to do", _fastest("-m", "rayrec", "submit", job), "s", at_most=1)
+    stock = _fastest("-m", "benchmarks.peers", "bar", data.scratch("output"), data.runs("bar", 2, 10_000))
+    yield compare("A job of 20,000 events", small, "s", "the same job on stock Ray Data", stock, at_most=1)
     idle = min(_plain_ray_seconds() for _ in range(rounds))
-    yield compare("A job of 20,000 events", small, "s", "starting Ray, one empty task, stopping it", idle)
+    yield compare("The same job", small, "s", "starting Ray, one empty task, stopping it", idle)
 
 
 @cache

@@ -100,7 +100,7 @@ def minio_server(folder):
 
 @dataclass
 class Nodes:
-    """A Ray head with its Jobs API, and a worker node of two CPUs."""
+    """A Ray head with its Jobs API, and its worker nodes."""
 
     process: subprocess.Popen
     address: str
@@ -116,14 +116,14 @@ class Nodes:
 
 
 @contextmanager
-def two_nodes(extra_environment):
-    """Off the network like a private Ray, but with nothing trimmed, as on a real cluster."""
+def two_nodes(extra_environment, workers=1, cpus=2):
+    """Off the network like a private Ray, but with a dashboard, as a real cluster has."""
     port = free_port()
     with private_folder() as folder:
         environment = private_environment(folder)
         environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])
         process = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("two_nodes.py"), str(port)],
+            [sys.executable, "-P", Path(__file__).with_name("two_nodes.py"), *map(str, (port, workers, cpus))],
             env=environment | extra_environment,
             cwd=folder,
             stdin=subprocess.PIPE,

@@ -6,6 +6,7 @@ one row, whose columns are lists of the events' columns, and no data is copied.
 
 import pickle
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -44,3 +45,15 @@ def from_row(row: pa.Table) -> Message:
         for name in row.column_names[1:]:
             block.tables[name] = pa.Table.from_struct_array(row[name].chunk(0).values)
     return message
+
+
+def to_report(results: list[tuple[int, Any]], rows: int) -> pa.Table:
+    """A task's output. Its last has an empty row for each that the task wrote, so that Ray's statistics count those."""
+    if rows > 1:
+        return pa.table({_NOTE: pa.nulls(rows)}, metadata={_NOTE: pickle.dumps(results)})
+    return pa.table({_NOTE: pa.array([pickle.dumps(results)], pa.large_binary())})
+
+
+def from_report(report: pa.Table) -> list[tuple[int, Any]]:
+    note = report.schema.metadata[_NOTE.encode()] if len(report) > 1 else report[_NOTE][0].as_py()
+    return list(pickle.loads(note))

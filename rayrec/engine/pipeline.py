@@ -3,7 +3,6 @@
 A `Datasink` would keep all of a task's blocks in memory, and report nothing until the whole job has ended.
 """
 
-import pickle
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -20,6 +19,7 @@ from ray.data import DataContext, Dataset
 from ray.exceptions import RayError
 
 from rayrec.engine import task
+from rayrec.engine.blocks import from_report
 from rayrec.engine.capacity import Need, slots
 from rayrec.engine.datasource import read_events
 from rayrec.workflow.pipeline import Failure, Pipeline
@@ -65,12 +65,14 @@ def dataset_of(pipeline: Pipeline[Any, Any], bundles: list[list[int]]) -> Datase
         partial(task.read, shared, {index: pipeline.units[index] for index in bundle}, bundle is bundles[0])
         for bundle in bundles
     ]
+    # Ray's own retries would go on for ever.
     dataset = read_events(reads, ray_remote_args={"max_retries": 0}, **options)
     _configure(dataset.context)
     dataset.set_name(pipeline.name.replace(" ", "_"))
     stages: dict[str, Callable[..., Any]] = {name: partial(task.apply, name) for name in pipeline.stages}
     for name, stage in (stages | {"write": task.write}).items():
-        dataset = dataset.map_batches(_named(name, stage), batch_format="pyarrow", max_retries=0, **options)
+        # Plain `map_batches` demands a batch size with a GPU, and Ray does not fuse a stage that has one.
+        dataset = dataset.map_batches_internal(_named(name, stage), batch_format="pyarrow", max_retries=0, **options)
     return dataset
 
 
@@ -94,7 +96,7 @@ def _configure(context: DataContext) -> None:
 
 def _results(dataset: Dataset, need: Need) -> Iterator[tuple[int, Any]]:
     """A thread waits for them, so that this one can see meanwhile whether the cluster has any node for the work."""
-    arrived, is_wanted, has_started = SimpleQueue[bytes | BaseException | None](), True, False
+    arrived, is_wanted, has_started = SimpleQueue[list[Any] | BaseException | None](), True, False
 
     def fetch() -> None:
         try:
@@ -103,8 +105,7 @@ def _results(dataset: Dataset, need: Need) -> Iterator[tuple[int, Any]]:
                     return
                 for block in bundle.block_refs:
                     with suppress(RayError):  # Its node died before the result was fetched.
-                        for results in ray.get(block).column("results").drop_null().to_pylist():
-                            arrived.put(results)
+                        arrived.put(from_report(ray.get(block)))
             arrived.put(None)
         except BaseException as error:
             arrived.put(error)
@@ -123,7 +124,7 @@ def _results(dataset: Dataset, need: Need) -> Iterator[tuple[int, Any]]:
             if results is None:
                 return
             has_started = True
-            yield from pickle.loads(results)
+            yield from results
     finally:
         is_wanted = False
 

@@ -1,6 +1,5 @@
 """One Ray Data task of a pipeline, on its worker. Ray fuses the stages, so they all run here and share this state."""
 
-import pickle
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from rayrec.engine.blocks import Message, from_row, to_row
+from rayrec.engine.blocks import Message, from_row, to_report, to_row
 from rayrec.engine.watchdog import watched
 from rayrec.workflow.pipeline import Block, Failure, Pipeline, Writing, attempt, read_through_faults
 
@@ -81,7 +80,7 @@ class Task:
             yield running.popleft().result()
 
     def write(self, message: Message) -> Iterator[pa.Table]:
-        """Gives pickled lists of the units that are done, with their results."""
+        """Now and then, it reports the units that are done, with their results."""
         index, at_once = message.unit, self._pipeline.finishing_at_once
         if index is not None and index not in self._ended:
             if index not in self._writing:
@@ -97,10 +96,8 @@ class Task:
             self._results.append((done, outcome := result.result()))
             self._has_outage |= isinstance(outcome, Failure) and outcome.storage
         if index is None or time.monotonic() - self._reported_at > REPORT_SECONDS:
-            yield pa.table({"results": pa.array([pickle.dumps(self._results)], pa.large_binary())})
+            yield to_report(self._results, self._rows if index is None else 0)
             self._results, self._rows, self._reported_at = [], self._rows - 1, time.monotonic()
-        if index is None and self._rows > 0:
-            yield pa.table({"results": pa.nulls(self._rows)})  # It takes no memory, and Ray's statistics count it.
 
 
 def _ahead(messages: Iterator[Message]) -> Iterator[Message]:

@@ -1,5 +1,6 @@
 """`--address`, on a real head and worker node, with everything on S3."""
 
+import io
 import json
 import re
 import signal
@@ -8,6 +9,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.lab import alive, finish
@@ -143,3 +145,18 @@ def test_a_submission_that_cannot_stop_its_job_names_it(lab, start, command, nod
     assert (status, json.loads(ask(nodes, f"/api/jobs/{name}"))["status"]) == (1, "RUNNING")
     command.open_gate()
     wait_until(lambda: json.loads(ask(nodes, f"/api/jobs/{name}"))["status"] == "SUCCEEDED")
+
+
+def test_a_job_that_asks_for_a_gpu_runs_where_there_is_one(lab, start):
+    status, text = finish(start(lab.job(lab.reconstruction(gpus=1)), "--shared-filesystem"))
+    assert (status, len(lab.rows())) == (0, 300), text
+
+
+def test_a_large_file_is_split_over_the_cluster(s3_lab, start):
+    s3_lab.put_run(2, events=3_000_000)
+    s3_lab.submit(output=f"{s3_lab.root}/unsplit")
+    status, text = finish(start(s3_lab.job()))
+    assert status == 0, text
+    [split], [unsplit] = (s3_lab.outputs(f"{name}/run=2") for name in ("out", "unsplit"))
+    assert pq.read_table(io.BytesIO(s3_lab.get(split))).equals(pq.read_table(io.BytesIO(s3_lab.get(unsplit))))
+    assert not s3_lab.files("out/_rayrec/parts")

@@ -181,3 +181,16 @@ def test_a_full_temporary_folder_is_named(lab, command, mounts):
         script = f'mount -t tmpfs -o size=16k tmpfs {folder} && TMPDIR={folder} exec "$@"'
         status, text = command.run("submit", lab.job(), prefix=[*mounts, "sh", "-c", script, "full"])
     assert status == 1 and f"the temporary folder {folder}" in text and "Traceback" not in text, text
+
+
+@pytest.mark.parametrize("task", ["reconstruct", "train"])
+def test_a_stopped_worker_is_replaced_within_the_job(lab, command, task):
+    lab.put_run(2, last_reading=STALL)
+    training = lab.training(methods=["line"], stall_after_seconds=0.0)
+    command.close_gate()
+    submission = command.start("submit", lab.job(*[training][: task == "train"]), RAYREC_HANG_SECONDS="5")
+    [worker] = wait_until(command.stalled)
+    worker.suspend()
+    command.open_gate()
+    status, text = finish(submission)
+    assert status == 0 and ": done" in text, text

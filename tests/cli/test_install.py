@@ -55,3 +55,18 @@ def test_the_demo_runs_from_a_wheel_and_git_installs_the_same_files(tmp_path):
     assert ds.dataset(work / "demo" / "output" / "positions").count_rows() > 10_000
     assert run(rayrec, "submit", "jobs/reprocess.yaml", cwd=work).count(": done") == 2
     assert run(rayrec, "submit", "jobs/reprocess.yaml", cwd=work).count(": up to date") == 2
+
+
+def test_a_whole_job_runs_on_the_oldest_ray_that_is_accepted(lab, command, tmp_path):
+    """`.ci/run` installs that Ray into a folder of its own."""
+    if not (folder := os.environ.get("RAYREC_TEST_OLDEST_RAY")):
+        pytest.skip("RAYREC_TEST_OLDEST_RAY names no folder")
+    path = os.pathsep.join([command.environment["PYTHONPATH"], folder])
+    show = [sys.executable, "-c", "import ray; print(ray.__version__)"]
+    version = subprocess.check_output(show, env=os.environ | {"PYTHONPATH": path}, text=True)
+    assert f"train]>={version.rpartition('.')[0]}," in (ROOT / "pyproject.toml").read_text()
+
+    simulation = {"task": "simulate", "detector": "ruler", "output": "simulated"}
+    training = lab.training(methods=["line"], training={"workers": 2}, report="report")
+    status, text = command.run("submit", lab.job(simulation, training, lab.reconstruction()), PYTHONPATH=path)
+    assert (status, len(lab.rows())) == (0, 300), text

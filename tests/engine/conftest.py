@@ -11,5 +11,6 @@ def engine(package_with_ruler):
         patch.chdir(package_with_ruler)
         patch.syspath_prepend(package_with_ruler)
         patch.setenv("PYTHONPATH", str(package_with_ruler))
+        patch.setenv("RAYREC_HANG_SECONDS", "8")
         with private_ray():
             yield RayEngine(lambda: None, private=True)

@@ -1,87 +1,131 @@
+"""Pipelines on a real local Ray."""
+
 import os
 import signal
 import time
-from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
-import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from rayrec.core.errors import InputError, JobError
-from rayrec.workflow.context import Failure, Work
-from rayrec.workflow.model_folder import read_model
-from rayrec.workflow.train import networks, selection
+from rayrec.core.errors import DataError, InputError, JobError, RayrecError
+from rayrec.engine.ray_engine import RayEngine
+from rayrec.workflow.pipeline import Block, Failure, Pipeline, each
 from tests.inprocess import submit_in_process
 
 
+def run(engine, function, count, events=None, **options):
+    pipeline = replace(each("Testing", function, range(count), [10] * count), **options)
+    return list(engine.run(pipeline, ([] if events is None else events).append))
+
+
+def doubling(units, **options):
+    """Unit n has n blocks of 1,000 rows, and gives their sums. The stage refuses unit 3, and unit 4 is unreadable."""
+
+    def read(unit):
+        for block in range(unit):
+            yield Block(unit, {"rows": pa.table({"value": np.full(1000, block)})})
+            if unit == 4:
+                raise InputError("four.csv", "cut short")
+
+    def double(block):
+        if block.run == 3:
+            raise DataError("three")
+        return replace(block, tables={"rows": pa.table({"value": 2 * block.tables["rows"]["value"].to_numpy()})})
+
+    def sink(unit):
+        sums = []
+        while block := (yield):
+            sums.append(block.tables["rows"]["value"].to_numpy().sum())
+        return sums
+
+    return Pipeline("Doubling", units, [10] * len(units), sink, read, {"double": double}, **options)
+
+
 def test_each_unit_is_answered_once_by_a_worker(engine):
-    results = list(engine.map(Work(lambda unit: (unit * unit, os.getpid()), range(60), sizes=[10] * 60)))
+    results = run(engine, lambda unit: (unit * unit, os.getpid()), 60)
     assert sorted((index, square) for index, (square, _) in results) == [(n, n * n) for n in range(60)]
     assert os.getpid() not in {pid for _, (_, pid) in results}
 
 
-def test_a_unit_that_raises_or_always_kills_its_worker_fails_alone(engine):
+@pytest.mark.parametrize("options", [{}, {"reads_ahead": True, "finishing_at_once": 2}, {"cpus": 2}])
+def test_blocks_reach_the_sink_whole_and_in_order_and_a_unit_fails_alone(engine, options):
+    if sum(engine.slots(options.get("cpus", 1), 0)) < 1:
+        pytest.skip("needs two CPUs")
+    results = dict(engine.run(doubling(range(12), **options), print))
+    assert (results.pop(3), results.pop(4)) == (Failure("three", lasting=True), Failure("cut short", lasting=True))
+    assert results == {n: [2000 * block for block in range(n)] for n in range(12) if n not in (3, 4)}
+
+
+def test_rays_statistics_name_the_stages_and_count_the_rows(engine):
+    from rayrec.engine.pipeline import dataset_of
+
+    dataset = dataset_of(doubling([1, 2, 5, 7]), [[0, 1], [2, 3]]).materialize()
+    assert dataset.count() == 15_000
+    assert "ReadEvents->MapBatches(double)->MapBatches(write): 2 tasks" in dataset.stats()
+
+
+@pytest.mark.parametrize("fault", ["crash", pytest.param("stop", marks=pytest.mark.slow)])
+def test_a_unit_that_always_loses_its_worker_fails_alone(engine, fault):
     def work(unit):
         if unit == 3:
-            os.kill(os.getpid(), signal.SIGKILL)
-        if unit == 4:
-            raise InputError("four.csv", "cut short")
+            os.kill(os.getpid(), signal.SIGKILL if fault == "crash" else signal.SIGSTOP)
         return unit
 
-    results = dict(engine.map(Work(work, range(24), sizes=[10] * 24)))
-    assert "worker died" in results.pop(3).cause
-    assert results.pop(4) == Failure("cut short", "four.csv", lasting=True)
-    assert results == {n: n for n in range(24) if n not in (3, 4)}
+    results = dict(run(engine, work, 60))
+    assert "worker died, ran out of memory or hung" in results.pop(3).cause
+    assert results == {n: n for n in range(60) if n != 3}
 
 
-def test_a_private_ray_starts_nothing_for_a_dashboard(engine):
-    list(engine.map(Work(abs, [1, 2])))
-    titles = []
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            titles.append(process.cmdline()[0])
-    assert any(title.startswith("ray::") for title in titles)
-    assert not [title for title in titles if "DashboardAgent" in title or "StatsActor" in title]
+def test_the_work_of_a_hanging_worker_goes_elsewhere_and_a_busy_one_is_left_alone(engine, tmp_path):
+    patience = float(os.environ["RAYREC_HANG_SECONDS"])
 
+    def work(unit):
+        is_first = not (tmp_path / str(unit)).exists()
+        (tmp_path / str(unit)).touch()
+        if unit == 0 and is_first:
+            time.sleep(1000)
+        until = time.monotonic() + 1.5 * patience * unit
+        while time.monotonic() < until:
+            pass
+        return is_first
 
-def test_ray_datas_loop_does_not_wait_for_a_second_task(engine):
-    import ray
-    from ray.data._internal.execution import streaming_executor_state
-
-    list(engine.map(Work(abs, [1])))
-    done, running = ray.put(1), ray.remote(lambda: time.sleep(60)).remote()
-    try:
-        assert streaming_executor_state.ray.wait([running, done], num_returns=2, timeout=120) == ([done], [running])
-    finally:
-        ray.cancel(running, force=True)
+    assert dict(run(engine, work, 2)) == {0: False, 1: True}
 
 
 def test_a_gpu_that_is_not_there_is_refused_and_not_waited_for(engine):
     with pytest.raises(JobError, match="asks for 99 GPUs"):
-        engine.map(Work(abs, [1], gpus=99))
+        run(engine, abs, 1, gpus=99)
 
 
-def test_two_workers_take_the_steps_that_one_would(engine, lab):
-    """With one step an epoch, the summed gradients of two halves are those of the whole, up to rounding."""
-    lab.put_scan(events=2001)
-    keys = {"methods": ["line"], "training": {"batch_size": 5000, "epochs": 12}}
-    submit_in_process(lab.job(lab.training(**keys, model="one")))
-    keys["training"]["workers"] = 2
-    job = lab.job(lab.training(**keys), lab.reconstruction())
-    assert [result.state for result in submit_in_process(job, engine=engine)] == ["done", "done"]
-
-    one, two = (read_model(f"{lab.root}/{name}").fits["line"] for name in ("one", "model"))
-    assert (one.training["workers"], two.training["workers"]) == (1, 2)
-    np.testing.assert_allclose(two.training["train_loss"], one.training["train_loss"], rtol=1e-4)
-    np.testing.assert_allclose(two.state["gain"], one.state["gain"], rtol=1e-4)
-    assert len(lab.rows()) == 300
+def test_a_cluster_that_never_gets_the_node_is_given_up(engine, monkeypatch):
+    monkeypatch.setenv("RAYREC_NODE_WAIT_SECONDS", "1")
+    events = []
+    with pytest.raises(RayrecError, match=r"needs 99 GPUs; the cluster has [0-9]+, and no node came in 1 s"):
+        run(RayEngine(lambda: None, private=False), abs, 1, events, gpus=99)
+    assert [event.stage[:31] for event in events if event.is_delay] == ["Waiting up to 1 s for 99 GPUs: "]
 
 
-@pytest.mark.slow
-def test_rows_that_do_not_fit_in_memory_stream_through_two_workers(engine, lab, monkeypatch):
-    lab.put_scan(events=networks.IN_MEMORY_ROWS * 2)
-    monkeypatch.setattr(selection, "SAMPLE_ROWS", 10_000)
-    training = {"batch_size": 20_000, "epochs": 2, "workers": 2}
-    [result] = submit_in_process(lab.job(lab.training(methods=["line"], training=training)), engine=engine)
-    assert not result.failures
-    assert read_model(f"{lab.root}/model").fits["line"].state["gain"] == pytest.approx(3, abs=0.02)
+def test_a_job_says_that_it_waits_for_a_busy_cluster(engine, monkeypatch):
+    import ray
+
+    monkeypatch.setattr("rayrec.engine.capacity.BUSY_AFTER_SECONDS", 0)
+    others = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
+    ray.get(others.ready())
+    said = []
+
+    def hear(event):
+        said.append(event.stage)
+        ray.util.remove_placement_group(others)
+
+    assert list(RayEngine(lambda: None, private=False).run(each("Testing", abs, [-1], [1]), hear)) == [(0, 1)]
+    assert said[0].startswith("Waiting for 1 CPU: other work holds")
+
+
+def test_threads_change_no_row(engine, lab):
+    lab.put_run(1, events=700_000)
+    submit_in_process(lab.job(lab.reconstruction(output="plain")), runs="1")
+    submit_in_process(lab.job(lab.reconstruction(output="threads")), runs="1", engine=engine)
+    assert pq.read_table(lab.folder / "plain" / "run=1").equals(pq.read_table(lab.folder / "threads" / "run=1"))

@@ -18,7 +18,7 @@ def with_first_run(bench, truth="tracker", conditions=None, bar=(), cuts=(), **t
     """Selects every run, the first with some of its tables replaced, and gives that run's result."""
     job = bench.settings(truth, bar, cuts=dict(cuts))
     units = bench.units(job)
-    units[0][1].update(run_of(job, 1, **tables)[1])
+    units[0] = run_of(job, units[0][0], **units[0][1] | tables)
     return select(job, conditions or bench.conditions(truth), units)[1][0]
 
 

@@ -1,0 +1,43 @@
+"""This tree against the last release, which is taken from git."""
+
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from benchmarks.data import Data
+from benchmarks.measure import ROOT, Marginal, Unavailable, python
+from benchmarks.table import Row, compare
+from benchmarks.throughput import RATE, one_round, per_file
+
+RELEASE = "3b154fa"
+
+
+def _released_tree(data: Data) -> Path:
+    def unpack(folder: Path) -> None:
+        archive = folder.with_suffix(".tar")
+        if subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=ROOT, capture_output=True).returncode:
+            raise Unavailable(f"this checkout lacks the commit {RELEASE}")
+        shutil.unpack_archive(archive, folder)
+
+    return data.cached(f"rayrec-{RELEASE}", unpack)
+
+
+def release(data: Data) -> Iterator[Row]:
+    """Throughput and the demo, against the last release"""
+    trees = ROOT, _released_tree(data)
+    for kind in "bar", "wires":
+        for tree in trees:
+            data.submit(kind, 2, per_file(data), tree=tree)
+        rounds = [[one_round(data, kind, 2, tree=tree) for tree in trees] for _ in range(data.size(5, 1))]
+        now, then = (Marginal.median(list(own)) for own in zip(*rounds, strict=True))
+        yield compare(f"Marginal throughput, {kind}", now.rate, RATE, RELEASE, then.rate, 0.85)
+        yield compare("Fixed cost", now.fixed_seconds, "s", RELEASE, then.fixed_seconds)
+
+    def demo(tree: Path) -> float:
+        return python("-m", "rayrec", "demo", data.scratch("demo"), tree=tree).seconds
+
+    rounds = [[demo(tree) for tree in trees] for _ in range(data.size(4, 2))][1:]
+    now, then = map(median, zip(*rounds, strict=True))
+    yield compare("`rayrec demo`", now, "s", RELEASE, then, at_most=1.4)

@@ -1,0 +1,152 @@
+"""A file that is split over workers gives what it would give whole."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from rayrec.io.storage.publish import process_name
+from rayrec.workflow.model_folder import read_model
+from tests.dc import chamber
+from tests.dc import test_banks as hipo
+from tests.inprocess import InProcessEngine, submit_in_process
+from tests.io.reading import shrink_batches
+
+EVENTS = 6000
+
+
+class Watched(InProcessEngine):
+    """It notes each pipeline's units, and calls `before` with its name."""
+
+    def __init__(self, workers=3, before=lambda name: None):
+        super().__init__(workers)
+        self.units, self.before = {}, before
+
+    def run(self, pipeline, emit):
+        self.units[pipeline.name] = len(pipeline.units)
+        self.before(pipeline.name)
+        return super().run(pipeline, emit)
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    shrink_batches(monkeypatch, 200)
+    monkeypatch.setattr("rayrec.io.formats.datafile.SECTION_ROWS", 400)
+    monkeypatch.setattr("rayrec.io.formats.hipo.CHUNK_EVENTS", 5)
+    monkeypatch.setattr("rayrec.io.fingerprint.MOST_WORDS", 300)
+    monkeypatch.setattr("rayrec.workflow.reconstruct.files.LEAST_PART_BYTES", 100)
+
+
+def put_large(lab, name="large.parquet", **columns):
+    event, buffer = np.arange(EVENTS), pa.BufferOutputStream()
+    reading = np.random.default_rng(1).normal(1, 0.5, EVENTS)
+    columns = {"run": 1 + event // 1000 % 4, "event": event, "reading": reading, "length": 3 * reading} | columns
+    pq.write_table(pa.table(columns), buffer, row_group_size=250)
+    lab.put(name, buffer.getvalue().to_pybytes())
+
+
+def submit(lab, engine, output="out"):
+    job = lab.reconstruction(inputs={"readings": f"{lab.root}/large.parquet"}, output=f"{lab.root}/{output}")
+    return submit_in_process(lab.job(job), engine=engine)[0]
+
+
+def holdings(lab, output):
+    """Each output's rows, schema and footer, and each fingerprint and record."""
+    held = {}
+    for name in lab.files(output):
+        content, inner = lab.get(name), name.removeprefix(output)
+        if name.endswith(".parquet"):
+            table = pq.read_table(pa.BufferReader(content))
+            footer = json.loads(table.schema.metadata[b"rayrec"]) | {"created": None, "settings": None}
+            held[inner] = table.to_pylist(), [(field, field.metadata) for field in table.schema], footer
+        elif "/files/" in name or "/fingerprints/" in name or "/parts/" in name:
+            held[inner.partition(".")[0]] = content
+    return held
+
+
+@pytest.mark.parametrize("place", ["lab", "s3_lab"])
+def test_its_outputs_footers_record_and_fingerprint_are_the_same(request, place):
+    lab, engine = request.getfixturevalue(place), Watched()
+    put_large(lab)
+    whole, split = submit(lab, InProcessEngine(), "whole"), submit(lab, engine)
+    assert engine.units == {"Splitting large files": 1, "Reconstructing": 12, "Joining parts": 1}
+    assert (split.summary, split.exit_status) == (whole.summary, 0)
+    assert len(holdings(lab, "out")) == 6
+    assert holdings(lab, "out") == holdings(lab, "whole")
+    assert submit(lab, engine).state == "up to date"
+
+
+def test_one_bad_part_fails_the_file_in_the_same_words_and_leaves_its_earlier_output(lab):
+    put_large(lab)
+    submit(lab, Watched())
+    before = lab.outputs()
+    put_large(lab, reading=["1"] * 5000 + ["broken"] + ["1"] * (EVENTS - 5001))
+    whole, split = submit(lab, InProcessEngine(), "whole"), submit(lab, Watched())
+    assert split.failures == whole.failures and "entry 5000" in split.failures[0]
+    assert lab.outputs() == before and not lab.files("out/_rayrec/parts")
+
+
+def test_a_file_that_changes_between_its_parts_and_their_joining_is_not_published(lab):
+    put_large(lab)
+    result = submit(
+        lab, Watched(before=lambda name: name == "Joining parts" and put_large(lab, length=np.ones(EVENTS)))
+    )
+    assert "is still being written" in result.warnings[0] and not lab.outputs()
+
+
+def test_the_parts_of_a_killed_submission_are_cleared_away_and_those_of_a_running_one_stay(lab):
+    put_large(lab)
+    running, killed = f"{process_name()}.{2 * 10**18}.a", f"{process_name()}99999.{2 * 10**18}.a"
+    for name in running, killed:
+        lab.put(f"out/_rayrec/parts/{name}", b"rows")
+    submit(lab, Watched())
+    assert list(lab.files("out/_rayrec/parts")) == [f"out/_rayrec/parts/{running}"]
+
+
+def test_a_split_hipo_file_without_the_bank_still_fails(demo, lab):
+    events = [hipo.event_of(5, number, chamber.tracks(1, seed=number)[0]) for number in range(60)]
+    for event in events:
+        event[hipo.banks.HB_CLUSTERS] = []
+    path = hipo.write(lab.folder / "a.hipo", events, max_record_bytes=2000)
+    job = {"task": "reconstruct", "detector": "dc", "inputs": {"clusters": path}, "output": "out"}
+    engine = Watched()
+    [result] = submit_in_process(lab.job(job | {"model": str(demo / "demo/models/dc")}), engine=engine)
+    assert "Splitting large files" in engine.units
+    assert f"no event has the bank {hipo.banks.HB_CLUSTERS}" in result.failures[0]
+
+
+def test_training_on_parts_gives_the_same_model_and_a_bad_part_leaves_out_its_whole_file(lab, monkeypatch):
+    put_large(lab, "scan/run_2.parquet")
+    keys = {"methods": ["line"], "training": {"epochs": 2}}
+    submit_in_process(lab.job(lab.training(**keys, model="whole")))
+    monkeypatch.setattr("rayrec.workflow.train.selection.PART_BYTES", 20_000)
+    put_large(lab, "scan/run_3.parquet", reading=["1"] * 5000 + ["broken"] + ["1"] * (EVENTS - 5001))
+    [result] = submit_in_process(lab.job(lab.training(**keys, model="split")), engine=(engine := Watched()))
+    assert engine.units["Selecting"] > 10
+    assert len(result.failures) == 1 and "run_3.parquet: entry 5000" in result.failures[0]
+    assert read_model(f"{lab.root}/split").id == read_model(f"{lab.root}/whole").id
+
+
+def test_a_bars_runs_are_selected_apart_without_a_run_in_the_path(demo, lab):
+    documents = yaml.safe_load_all((demo / "demo/jobs/demo.yaml").read_text().replace("../", f"{demo}/demo/"))
+    [job] = (document for document in documents if (document["task"], document["detector"]) == ("train", "psd"))
+    job |= {"methods": ["ratio"], "report": None, "held_out": "none"}
+    inputs = {}
+    for kind in ("daq", "tracker"):
+        files = {run: demo / f"demo/data/psd/{kind}/run_{run:04}.parquet" for run in range(101, 122)}
+        tables = [pq.read_table(path) for path in files.values()]
+        joined = pa.concat_tables(
+            t.append_column("run", [np.full(len(t), r)]) for r, t in zip(files, tables, strict=True)
+        )
+        inputs[kind] = str(lab.folder / f"{kind}.parquet")
+        pq.write_table(joined, inputs[kind])
+    (lab.folder / "job.yaml").write_text(
+        yaml.safe_dump_all([job | {"model": "named"}, job | {"inputs": inputs, "model": "joined"}], sort_keys=False)
+    )
+    results = submit_in_process(lab.folder / "job.yaml", engine=(engine := Watched()))
+    assert [result.failures for result in results] == [[], []]
+    assert (engine.units["Sorting into runs"], engine.units["Selecting"]) == (2, 21)
+    assert read_model(f"{lab.root}/joined").id == read_model(f"{lab.root}/named").id
