@@ -19,7 +19,8 @@ class EventsDatasource(Datasource):
 
     def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ReadTask(task, unknown) for task in self._tasks]
+        # Ray asks a large task for its name, which a `partial` lacks.
+        return [ReadTask(lambda task=task: task(), unknown) for task in self._tasks]  # type: ignore[misc]
 
 
 def read_events(tasks: Sequence[Callable[[], Iterable[pa.Table]]], **options: Any) -> Dataset:

@@ -25,7 +25,7 @@ from rayrec.core.settings import Training
 Examples = dict[str, Tensor]
 VALIDATION_BATCH = 8192
 WARM_UP = 0.05
-STEPS_BETWEEN_AVERAGES = 16
+STEPS_BETWEEN_AVERAGES = 64
 STEP_COST = 50_000
 """The overhead of a step takes as long as so many parameters do."""
 

@@ -50,6 +50,10 @@ def test_each_unit_is_answered_once_by_a_worker(engine):
     assert os.getpid() not in {pid for _, (_, pid) in results}
 
 
+def test_a_unit_may_be_large(engine):
+    assert list(engine.run(each("Testing", len, [bytes(3_000_000)], [1]), print)) == [(0, 3_000_000)]
+
+
 @pytest.mark.parametrize("options", [{}, {"reads_ahead": True, "finishing_at_once": 2}, {"cpus": 2}])
 def test_blocks_reach_the_sink_whole_and_in_order_and_a_unit_fails_alone(engine, options):
     if sum(engine.slots(options.get("cpus", 1), 0)) < 1:
