@@ -17,11 +17,10 @@ import pyarrow.parquet as pq
 import rayrec
 from benchmarks.data import BEAM, SUBMIT, Data, check_rows, in_process
 from benchmarks.measure import python
-from benchmarks.table import LINEAR, Row, compare, shown
+from benchmarks.table import LINEAR, Row, compare
 from benchmarks.throughput import one_file
-from benchmarks.training import StageClock
+from rayrec.workflow.train.networks import IN_MEMORY_ROWS
 
-OBJECT_STORE_BYTES = 100_000_000
 """Near the least that Ray accepts."""
 
 
@@ -97,20 +96,17 @@ def _peak(data: Data, name: str, write: Callable[[Path], None], **keys: Any) -> 
 
 
 def streaming(data: Data) -> Iterator[Row]:
-    """Training on more data than the object store holds"""
-    environment, jobs = {"RAYREC_OBJECT_STORE_BYTES": str(OBJECT_STORE_BYTES)}, []
-    events = data.size(600_000, 15_000)
+    """Training on more rows than a worker keeps in memory"""
+    events, jobs = data.size(600_000, 15_000), []
     keys = {"methods": ["lightnet"], "held_out": "none", "training": {"epochs": 1}}
-    probe = StageClock()
-    probe.run(data.bar_training(1500, data.scratch("model"), **keys))
+    in_process(data.bar_training(1500, data.scratch("model"), **keys))  # It compiles.
     for count in events // 10, events:
         model = data.scratch("model")
         job = data.bar_training(count, model, **keys)
-        jobs.append(python("-m", "rayrec", "submit", job, environment=environment, watch_memory=True))
+        jobs.append(python("-m", "rayrec", "submit", job, watch_memory=True))
     small, large = jobs
     rows = 0.6 * rayrec.load_model(model).provenance["events"]["out"]  # The default split.
-    size = rows * probe.request.validation.nbytes / len(probe.request.validation)
-    yield compare(f"Training set of {shown(rows)} rows", size, "B", "object store", OBJECT_STORE_BYTES, at_least=1)
+    yield compare("Training set", rows, "rows", "what a worker keeps", IN_MEMORY_ROWS, at_least=1)
     yield compare("The whole job, with one epoch", large.seconds, "s", "a tenth", small.seconds, at_most=LINEAR)
     worker = "ray::RayTrainWorker"
     yield compare("The training worker's peak memory", large.peak(worker), "B", "a tenth", small.peak(worker))

@@ -24,9 +24,9 @@ def nodes(data: Data) -> Iterator[Row]:
     """One huge file on two one-CPU nodes, against one"""
     _needs_two_cores()
     warm_up(data, "bar")
-    events, rates = data.size(400_000_000, 3_000_000), []
+    events, rates = data.size(200_000_000, 3_000_000), []
     for count in 2, 1:
-        with two_nodes({"PYTHONPATH": str(ROOT)}, workers=count, cpus=1) as cluster:
+        with on_cores(count), two_nodes({"PYTHONPATH": str(ROOT)}, workers=count, cpus=1) as cluster:
             command = ("-m", "rayrec", "submit", "--address", "auto")
             options = {"command": command, "environment": cluster.environment | {"RAY_ADDRESS": cluster.gcs}}
             data.submit("bar", 2, 10_000, **options)

@@ -1,9 +1,12 @@
 """The jobs, commands and Python of the manual run, beside the demo's folder. Ray is replaced by this process."""
 
+import os
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -64,6 +67,8 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page, checkout):
             path = Path(named[1] if named else "jobs/example.yaml")
             path.write_text(briefly(text))
             assert [result.failures for result in submit_in_process(path) if result.exit_status] == []
+        elif language == "python" and "private_ray" in text:  # It needs a process that has not imported Ray.
+            subprocess.run([sys.executable, "-c", text], check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
         elif language == "python":
             exec(text, {})
         elif language == "sh":

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,9 +19,10 @@ from rayrec.io.formats.contents import list_contents
 from rayrec.io.readers import probe
 from rayrec.io.storage.patterns import Pattern
 from rayrec.workflow.inputs import no_input, shared_runs
-from rayrec.workflow.parts import PART_BYTES, Part
+from rayrec.workflow.parts import Part, split_files
 
 _KEYS = ("run", "event")
+_PART_BYTES = 64 * 2**20
 
 
 def read(
@@ -49,8 +49,7 @@ def read(
     columns = columns if columns.required else _numbers(matches[0].entry.url, source)
     shared = shared_runs(matches)
     files = [Part(match, source, columns, match.run in shared) for match in matches]
-    with ThreadPoolExecutor(8) as pool:
-        parts = [part for own in pool.map(lambda file: file.split(PART_BYTES // 4), files) for part in own]
+    parts = [part for own in split_files(files, _PART_BYTES, _PART_BYTES) for part in own]
     from rayrec.engine.datasource import read_events
 
     return read_events([partial(_tables, part) for part in parts])

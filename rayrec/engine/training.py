@@ -36,8 +36,9 @@ def train(request: TrainingRequest, emit: Callable[[Event], None], private: bool
     emit(Progress("Starting Ray Train"))
     options, names = request.options, list(request.networks)
     remove(f"{request.folder}/error.json")
-    # More workers than CPUs share them, on a machine that cannot grow.
-    cpus = min(1.0, int(100 * ray.cluster_resources()["CPU"] / options.workers) / 100) if private else 1.0
+    # More workers than CPUs share them.
+    shares = (int(1000 / sharers) / 1000 for sharers in range(1, options.workers + 1))
+    cpus = next((cpus for cpus in shares if sum(slots(cpus, 0)) >= options.workers), 1.0)
     need = Need(options.workers, cpus, options.gpus, emit, can_grow=not private)
     need.check(has_started=False)
     teams = max(1, min(len(names), sum(slots(cpus, options.gpus)) // options.workers))

@@ -3,6 +3,7 @@
 A footer is Thrift, and is read here as a dict of (type, value) by field number. The numbers are parquet.thrift's.
 """
 
+import errno
 import os
 import struct
 from collections.abc import Iterable
@@ -12,33 +13,51 @@ from thrift.protocol.TCompactProtocol import TCompactProtocol
 from thrift.Thrift import TType
 from thrift.transport.TTransport import TMemoryBuffer
 
+from rayrec.io.parquet_output import start_writeback
+from rayrec.io.storage.urls import ask, is_local
+
 _MAGIC = b"PAR1"
 _ROWS, _ROW_GROUPS = 3, 4
 _COLUMNS, _GROUP_OFFSET, _ORDINAL = 1, 5, 7
 _CHUNK_OFFSET, _CHUNK_FACTS, _PAGE_OFFSETS = 2, 3, (9, 10, 11)
 _SCALARS = {TType.BOOL: "Bool", TType.BYTE: "Byte", TType.I16: "I16", TType.I32: "I32", TType.I64: "I64"}
 _SCALARS |= {TType.DOUBLE: "Double", TType.STRING: "Binary"}
-_COPY_BYTES = 16 << 20
+_LOCAL_BYTES, _REMOTE_BYTES = 1 << 19, 16 << 20
+"""What fits the CPU's cache, and what is worth a request."""
 
 Struct = dict[int, tuple[int, Any]]
 
 
-def append_row_groups(path: str, parts: Iterable[IO[bytes]]) -> None:
+def append_row_groups(path: str, parts: Iterable[str]) -> None:
     """Gives a file without rows those of the parts. All are `ParquetOutput`s of one schema, with no page index."""
     with open(path, "r+b") as file:
         _, footer = _read_footer(file)
         file.seek(len(_MAGIC))
         rows, groups = 0, []
-        for part in parts:
-            end, own = _read_footer(part)
+        for url in parts:
+            shift, own = file.tell() - len(_MAGIC), _copy_rows(url, file)
             rows += own[_ROWS][1]
-            groups += [_moved(group, file.tell() - len(_MAGIC)) for group in own[_ROW_GROUPS][1][1]]
-            for start in range(part.seek(len(_MAGIC)), end, _COPY_BYTES):
-                file.write(part.read(min(_COPY_BYTES, end - start)))
+            groups += [_moved(group, shift) for group in own[_ROW_GROUPS][1][1]]
         buffer = TMemoryBuffer()
         footer |= {_ROWS: (TType.I64, rows), _ROW_GROUPS: (TType.LIST, (TType.STRUCT, groups))}
         _write(TCompactProtocol(buffer), TType.STRUCT, footer)
         file.write(buffer.getvalue() + struct.pack("<I", len(buffer.getvalue())) + _MAGIC)
+
+
+def _copy_rows(url: str, file: IO[bytes]) -> Struct:
+    """Gives the part's footer."""
+    with ask(url, lambda fs, path: fs.open(path, "rb", cache_type="none")) as part:
+        end, footer = _read_footer(part)
+        buffer = memoryview(bytearray(_LOCAL_BYTES if is_local(url) else _REMOTE_BYTES))
+        for start in range(part.seek(len(_MAGIC)), end, len(buffer)):
+            if part.readinto(piece := buffer[: end - start]) != len(piece):
+                raise OSError(errno.EIO, f"{url} was cut short")
+            file.write(piece)
+            if file.tell() % _REMOTE_BYTES < len(buffer):
+                start_writeback(file.name)
+    if is_local(url):
+        start_writeback(url)
+    return footer
 
 
 def _moved(group: Struct, shift: int) -> Struct:

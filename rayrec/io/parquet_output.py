@@ -35,7 +35,7 @@ class ParquetOutput:
         if self._waiting_rows:
             self._writer.write_table(pa.concat_tables(self._waiting), self._most_group_rows)
         if self._waiting_rows >= self._group_rows:
-            _start_writeback(self._path)
+            start_writeback(self._path)
         self._waiting, self._waiting_rows = [], 0
         return self._writer
 
@@ -51,8 +51,11 @@ class ParquetOutput:
             self._writer.close()
 
 
-def _start_writeback(path: str) -> None:
-    """Lets the disk work while the next rows are computed, so that the sync at the end hardly waits."""
+def start_writeback(path: str) -> None:
+    """Lets the disk work while the next rows are computed, so that the sync at the end hardly waits.
+
+    It also frees what the system has cached of the file.
+    """
     if hasattr(os, "posix_fadvise"):
         with open(path, "rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

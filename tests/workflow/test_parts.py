@@ -26,7 +26,7 @@ class Watched(InProcessEngine):
         self.units, self.before = {}, before
 
     def run(self, pipeline, emit):
-        self.units[pipeline.name] = len(pipeline.units)
+        self.units[pipeline.name] = max(len(pipeline.units), self.units.get(pipeline.name, 0))
         self.before(pipeline.name)
         return super().run(pipeline, emit)
 
@@ -72,7 +72,7 @@ def test_its_outputs_footers_record_and_fingerprint_are_the_same(request, place)
     lab, engine = request.getfixturevalue(place), Watched()
     put_large(lab)
     whole, split = submit(lab, InProcessEngine(), "whole"), submit(lab, engine)
-    assert engine.units == {"Splitting large files": 1, "Reconstructing": 12, "Joining parts": 1}
+    assert engine.units == {"Reconstructing": 12, "Joining parts": 1}
     assert (split.summary, split.exit_status) == (whole.summary, 0)
     assert len(holdings(lab, "out")) == 6
     assert holdings(lab, "out") == holdings(lab, "whole")
@@ -114,7 +114,7 @@ def test_a_split_hipo_file_without_the_bank_still_fails(demo, lab):
     job = {"task": "reconstruct", "detector": "dc", "inputs": {"clusters": path}, "output": "out"}
     engine = Watched()
     [result] = submit_in_process(lab.job(job | {"model": str(demo / "demo/models/dc")}), engine=engine)
-    assert "Splitting large files" in engine.units
+    assert engine.units["Reconstructing"] > 1
     assert f"no event has the bank {hipo.banks.HB_CLUSTERS}" in result.failures[0]
 
 

@@ -37,9 +37,7 @@ def reconstruct_files(
     cpus = 1 if settings.workers else _cpus_each(len(files), context)
     workers = min(sum(context.engine.slots(cpus, settings.gpus)), settings.workers or 2**31)
     fair_share = sum(file.size for file in files) // max(workers, 1)
-    parts = split_files(
-        files, max(fair_share, LEAST_PART_BYTES), max(fair_share // PARTS_PER_WORKER, LEAST_PART_BYTES), context
-    )
+    parts = split_files(files, max(fair_share, LEAST_PART_BYTES), max(fair_share // PARTS_PER_WORKER, LEAST_PART_BYTES))
     units = [Unit(work, part) for work, own in zip(to_do, parts, strict=True) for part in own]
     outputs = Outputs(plan.document, models, publisher, f"{folder}/{process_name()}.{time.time_ns()}")
     stages = {"reconstruct": Inference(plan.document, models, plan.conditions)}

@@ -2,11 +2,10 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import IO
 
 import pyarrow as pa
 
@@ -20,7 +19,7 @@ from rayrec.io.parquet_join import append_row_groups
 from rayrec.io.parquet_output import FORMAT_VERSION, ParquetOutput
 from rayrec.io.run_spill import RunSpill
 from rayrec.io.storage.publish import Draft
-from rayrec.io.storage.urls import ask, stat, with_retries
+from rayrec.io.storage.urls import stat, with_retries
 from rayrec.report.sections import statuses
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.pipeline import Failed, Sink
@@ -88,7 +87,7 @@ class Outputs:
             for run in sorted({run for part in parts for run in part.waiting}):
                 holders = [part for part in parts if run in part.waiting]
                 drafts[run] = self._draft(work, whole, run, [holders[0].schema.empty_table()], cleanup)
-                append_row_groups(drafts[run].path, _opened(part.waiting[run] for part in holders))
+                append_row_groups(drafts[run].path, [part.waiting[run] for part in holders])
             return self._publish(work, drafts, whole)
 
     def _publish(self, work: FileWork, drafts: dict[int, Draft], results: Results) -> Published | None:
@@ -154,9 +153,3 @@ class Outputs:
 def _has_changed(work: FileWork) -> bool:
     now = stat(work.match.entry.url)
     return now is not None and now.stamp != work.match.entry.stamp
-
-
-def _opened(urls: Iterable[str]) -> Iterator[IO[bytes]]:
-    for url in urls:
-        with ask(url, lambda fs, path: fs.open(path, "rb", cache_type="none")) as file:
-            yield file

@@ -64,7 +64,7 @@ def select(plan: TrainPlan, folder: str, context: Context) -> Selection:
         pipeline = Pipeline(name, units, [unit.size for unit in units], sink, methodcaller("blocks"), stages)
         return _results(pipeline, selection, context)
 
-    files = _file_units(plan, context)
+    files = _file_units(plan)
     with ThreadPoolExecutor(8) as pool:
         selection.simulated = any(pool.map(_is_simulated, (unit.part for unit in files)))
     units: Sequence[FileUnit | RunUnit] = files
@@ -88,14 +88,14 @@ def select(plan: TrainPlan, folder: str, context: Context) -> Selection:
     return selection
 
 
-def _file_units(plan: TrainPlan, context: Context) -> list[FileUnit]:
+def _file_units(plan: TrainPlan) -> list[FileUnit]:
     settings, names, files = plan.document.settings, [], []
     kinds, sources = plan.document.detector.training_inputs(settings), settings.inputs.given()
     for name, matches in plan.files.items():
         shared = shared_runs(matches)
         names += [name] * len(matches)
         files += [Part(match, sources[name], kinds[name], match.run in shared) for match in matches]
-    split = zip(names, split_files(files, PART_BYTES, PART_BYTES, context), strict=True)
+    split = zip(names, split_files(files, PART_BYTES, PART_BYTES), strict=True)
     parts = [(name, part) for name, own in split for part in own]
     return [FileUnit(f"part_{number}", name, part) for number, (name, part) in enumerate(parts)]
 
