@@ -91,7 +91,7 @@ class Training(Settings):
     learning_rate: PositiveFloat | None = None
     """Adam's peak learning rate."""
     workers: PositiveInt = 1
-    """Data-parallel Ray Train workers."""
+    """Ray Train workers for each network. Different networks train side by side anyway."""
     gpus: Literal[0, 1] = 0
     """GPUs per worker."""
     seed: NonNegativeInt = 0

@@ -3,6 +3,7 @@
 A `Datasink` would keep all of a task's blocks in memory, and report nothing until the whole job has ended.
 """
 
+import pickle
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -61,10 +62,8 @@ def dataset_of(pipeline: Pipeline[Any, Any], bundles: list[list[int]]) -> Datase
     shared = ray.put(replace(pipeline, units=[], sizes=[]))
     compute = ray.data.TaskPoolStrategy(size=pipeline.workers)
     options: dict[str, Any] = {"num_cpus": pipeline.cpus, "num_gpus": pipeline.gpus or None, "compute": compute}
-    reads = [
-        partial(task.read, shared, {index: pipeline.units[index] for index in bundle}, bundle is bundles[0])
-        for bundle in bundles
-    ]
+    units = (pickle.dumps([pipeline.units[index] for index in bundle]) for bundle in bundles)
+    reads = [partial(task.read, shared, b, own, b is bundles[0]) for b, own in zip(bundles, units, strict=True)]
     # Ray's own retries would go on for ever.
     dataset = read_events(reads, ray_remote_args={"max_retries": 0}, **options)
     _configure(dataset.context)

@@ -1,5 +1,6 @@
 """One Ray Data task of a pipeline, on its worker. Ray fuses the stages, so they all run here and share this state."""
 
+import pickle
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import ray
 
 from rayrec.engine.blocks import Message, from_row, to_report, to_row
 from rayrec.engine.watchdog import watched
-from rayrec.workflow.pipeline import Block, Failure, Pipeline, Writing, attempt, read_through_faults
+from rayrec.workflow.pipeline import Block, Failure, Pipeline, Writing, attempt, each, read_through_faults
 
 REPORT_SECONDS = 0.5
 """Ray holds a task up while two of its outputs are unread, so results go in groups."""
@@ -108,9 +109,13 @@ def _ahead(messages: Iterator[Message]) -> Iterator[Message]:
         yield message
 
 
-def read(pipeline: "ray.ObjectRef[AnyPipeline]", units: dict[int, Any], is_first: bool) -> Iterator[pa.Table]:
-    Task.current = Task(_pipeline(pipeline), units, is_first)
-    return Task.current.read()
+def read(shared: "ray.ObjectRef[AnyPipeline]", indices: list[int], units: bytes, is_first: bool) -> Iterator[pa.Table]:
+    """The units come pickled, so that a node that lacks a library fails them with that cause."""
+    task = attempt(lambda: Task(_pipeline(shared), dict(zip(indices, pickle.loads(units), strict=True)), is_first))
+    if isinstance(task, Failure):
+        task = Task(each("", lambda failure: failure, [], []), dict.fromkeys(indices, task), is_first)
+    Task.current = task
+    return task.read()
 
 
 def apply(name: str, row: pa.Table) -> Iterator[pa.Table]:

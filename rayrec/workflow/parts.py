@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from math import ceil
 
 from rayrec.core.inputs import Batch, InputKind
 from rayrec.core.settings import Input
@@ -47,7 +46,7 @@ def split_files(files: Sequence[Part], larger_than: int, part_bytes: int) -> lis
     """The parts of each file. One that cannot be read stays whole, and then fails as any other does."""
 
     def split(file: Part) -> list[Part]:
-        most = ceil(file.size / part_bytes)
+        most = max(round(file.size / part_bytes), 1)
         find = partial(split_entries, file.url, file.source, file.kind, file.match.run, most)
         ranges = attempt(with_retries, find, "") if file.size > larger_than else []
         if isinstance(ranges, Failure) or len(ranges) < 2:

@@ -50,6 +50,15 @@ def test_each_unit_is_answered_once_by_a_worker(engine):
     assert os.getpid() not in {pid for _, (_, pid) in results}
 
 
+def test_a_library_that_the_workers_lack_is_named(engine):
+    class Absent:
+        def __reduce__(self):
+            return __import__, ("absent_library",)
+
+    [(_, failure)] = engine.run(replace(doubling([1]), read=Absent()), print)
+    assert "No module named 'absent_library'" in failure.cause
+
+
 def test_a_unit_may_be_large(engine):
     assert list(engine.run(each("Testing", len, [bytes(3_000_000)], [1]), print)) == [(0, 3_000_000)]
 
