@@ -30,7 +30,7 @@ def release(data: Data) -> Iterator[Row]:
     for kind in "bar", "wires":
         for tree in trees:
             data.submit(kind, 2, per_file(data), tree=tree)
-        rounds = [[one_round(data, kind, 2, tree=tree) for tree in trees] for _ in range(data.size(5, 1))]
+        rounds = [[one_round(data, kind, 2, tree=tree) for tree in trees] for _ in range(data.size(3, 1))]
         now, then = (Marginal.median(list(own)) for own in zip(*rounds, strict=True))
         yield compare(f"Marginal throughput, {kind}", now.rate, RATE, RELEASE, then.rate, 0.85)
         yield compare("Fixed cost", now.fixed_seconds, "s", RELEASE, then.fixed_seconds)

@@ -62,6 +62,7 @@ def private_environment(folder: str) -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "RAY_idle_worker_killing_time_threshold_ms": "120000",  # A new worker costs seconds of imports.
+        "RAY_ENABLE_AUTO_CONNECT": "0",  # Or a late call would start a Ray that is not private.
         "RAY_enable_metrics_collection": "0",
         "RAY_TRAIN_METRICS_ENABLED": "0",
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",

@@ -3,7 +3,6 @@
 A `Datasink` would keep all of a task's blocks in memory, and report nothing until the whole job has ended.
 """
 
-import pickle
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 import ray
+from ray import cloudpickle
 from ray.data import DataContext, Dataset
 from ray.exceptions import RayError
 
@@ -29,7 +29,7 @@ U = TypeVar("U")
 R = TypeVar("R")
 
 MOST_ATTEMPTS = 3
-BUNDLE_BYTES = 2**30
+BUNDLE_BYTES = 256 * 2**20
 UNIT_OVERHEAD_BYTES = 256 * 2**10
 """Opening, publishing and recording a file costs about as much as this much data."""
 FIRST_SHARE = 0.8
@@ -62,7 +62,7 @@ def dataset_of(pipeline: Pipeline[Any, Any], bundles: list[list[int]]) -> Datase
     shared = ray.put(replace(pipeline, units=[], sizes=[]))
     compute = ray.data.TaskPoolStrategy(size=pipeline.workers)
     options: dict[str, Any] = {"num_cpus": pipeline.cpus, "num_gpus": pipeline.gpus or None, "compute": compute}
-    units = (pickle.dumps([pipeline.units[index] for index in bundle]) for bundle in bundles)
+    units = (cloudpickle.dumps([pipeline.units[index] for index in bundle]) for bundle in bundles)
     reads = [partial(task.read, shared, b, own, b is bundles[0]) for b, own in zip(bundles, units, strict=True)]
     # Ray's own retries would go on for ever.
     dataset = read_events(reads, ray_remote_args={"max_retries": 0}, **options)
@@ -129,7 +129,7 @@ def _results(dataset: Dataset, need: Need) -> Iterator[tuple[int, Any]]:
 
 
 def _bundles(pipeline: Pipeline[Any, Any], workers: int) -> list[list[int]]:
-    """Few, since a task ends only once Ray Data has looked at its output; and ever smaller, so all end together."""
+    """Seconds of work each, since a task ends with a wait for storage; and ever smaller, so all end together."""
     costs = [size + UNIT_OVERHEAD_BYTES for size in pipeline.sizes]
     bundles: list[list[int]] = []
     left, size, room = sum(costs), 0.0, 0.0

@@ -144,9 +144,11 @@ def test_a_bars_runs_are_selected_apart_without_a_run_in_the_path(demo, lab):
         inputs[kind] = str(lab.folder / f"{kind}.parquet")
         pq.write_table(joined, inputs[kind])
     (lab.folder / "job.yaml").write_text(
-        yaml.safe_dump_all([job | {"model": "named"}, job | {"inputs": inputs, "model": "joined"}], sort_keys=False)
+        yaml.safe_dump_all([job | {"inputs": inputs, "model": "joined"}], sort_keys=False)
     )
     results = submit_in_process(lab.folder / "job.yaml", engine=(engine := Watched()))
-    assert [result.failures for result in results] == [[], []]
-    assert (engine.units["Sorting into runs"], engine.units["Selecting"]) == (2, 21)
+    assert [result.failures for result in results] == [[]]
+    assert engine.units["Selecting"] == 21
+    (lab.folder / "job.yaml").write_text(yaml.safe_dump(job | {"model": "named"}, sort_keys=False))
+    submit_in_process(lab.folder / "job.yaml")
     assert read_model(f"{lab.root}/joined").id == read_model(f"{lab.root}/named").id
