@@ -49,7 +49,7 @@ class StageClock(InProcessEngine):
         self.request, self.fits = request, super().train(request, lambda event: None)
         return self.fits
 
-    def run(self, path: Path) -> "StageClock":
+    def time_job(self, path: Path) -> "StageClock":
         job, match = load_job(path), steps.match_triggers
 
         def timed_match(*arguments: Any) -> Any:
@@ -69,7 +69,7 @@ def training(data: Data) -> Iterator[Row]:
 
     def run(events: int, **keys: Any) -> StageClock:
         job = data.bar_training(events, data.scratch("model"), report=str(data.scratch("report")), **keys)
-        return StageClock().run(job)
+        return StageClock().time_job(job)
 
     events, short = data.size(14_000, 1500), {"training": {"epochs": 1}}
     peer_rate = max(kan.training_rates(data)[1:])

@@ -46,7 +46,7 @@ class Pipeline(Generic[U, R]):
     cpus: int = 1
     gpus: int = 0
     reads_ahead: bool = False
-    """Worth it only for remote files: a block that waits falls out of the cache."""
+    """Worth it only for remote files or a spare CPU: a block that waits falls out of the cache."""
     finishing_at_once: int = 0
     """Sinks of a task that may be finishing, and waiting for storage, while it goes on to the next unit."""
 

@@ -54,7 +54,7 @@ def reconstruct_files(
                 workers=settings.workers,
                 cpus=cpus,
                 gpus=settings.gpus,
-                reads_ahead=not is_local(source.path),
+                reads_ahead=cpus > 1 or not is_local(source.path),
                 finishing_at_once=PUBLISHED_AT_ONCE,
             )
         )
