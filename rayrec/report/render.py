@@ -119,7 +119,7 @@ def _cells(table: Table) -> Json:
     headings, shown = _headings(table), table.rows[:MOST_ROWS_SHOWN]
     formats = {heading: _number_format([row.get(heading) for row in shown]) for heading in headings}
     return {
-        "headings": [(name, any(isinstance(row.get(name), str) for row in shown)) for name in headings],
+        "headings": [(redact(name), any(isinstance(row.get(name), str) for row in shown)) for name in headings],
         "rows": [[(cell(name, row.get(name)), isinstance(row.get(name), str)) for name in headings] for row in shown],
         "more_rows": len(table.rows) - len(shown),
     }

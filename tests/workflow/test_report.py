@@ -41,3 +41,10 @@ def test_code_is_marked_up_but_stays_text_and_credentials_are_hidden():
 
 def test_a_name_cannot_drive_the_terminal():
     assert "\x1b" not in printable("run\x1b[2J.csv")
+
+
+def test_a_credential_in_a_heading_is_in_no_file():
+    table = Table("files", "Files.", [{"https://user:hunter2@host/a": 1}])
+    assert not [
+        name for name, content in render("Report", None, [Section("A", [table])]).items() if b"hunter2" in content
+    ]
