@@ -31,6 +31,11 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if CAN_PIN else psutil.cpu_count()
 
 
+def require_two_cores() -> None:
+    if not CAN_PIN or core_count() < 2:
+        raise Unavailable("it needs two cores, and a system that can hold a process to one")
+
+
 @contextmanager
 def on_cores(count: int) -> Iterator[None]:
     """Holds this thread, and all that it starts, to so many cores, where the system allows that."""

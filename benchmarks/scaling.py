@@ -7,7 +7,7 @@ import numpy as np
 
 import rayrec
 from benchmarks.data import BEAM, SUBMIT, Data, in_process
-from benchmarks.measure import CAN_PIN, ROOT, Unavailable, core_count, on_cores, python
+from benchmarks.measure import ROOT, on_cores, python, require_two_cores
 from benchmarks.table import Row, compare
 from benchmarks.throughput import RATE, warm_up
 from rayrec.cli.starters import write_demo
@@ -15,14 +15,9 @@ from rayrec.detectors.psd.simulator import BeamTest
 from tests.servers import two_nodes
 
 
-def _needs_two_cores() -> None:
-    if not CAN_PIN or core_count() < 2:
-        raise Unavailable("it needs two cores, and a system that can hold a process to one")
-
-
 def nodes(data: Data) -> Iterator[Row]:
     """One huge file on two one-CPU nodes, against one"""
-    _needs_two_cores()
+    require_two_cores()
     warm_up(data, "bar")
     events, rates = data.size(200_000_000, 3_000_000), []
     for count in 2, 1:
@@ -37,7 +32,7 @@ def nodes(data: Data) -> Iterator[Row]:
 
 def workers(data: Data) -> Iterator[Row]:
     """PSD-KAN on two training workers, against one"""
-    _needs_two_cores()
+    require_two_cores()
     events, epochs = data.size((14_000, 12), (1500, 1))
     flood, _, truth = BeamTest(BEAM, stream=1000).run(data.size(100_000, 5000), None)
     keys, seconds, errors = {"methods": ["kan"], "held_out": "none"}, [], []
@@ -56,7 +51,7 @@ def workers(data: Data) -> Iterator[Row]:
 
 def fits(data: Data) -> Iterator[Row]:
     """The paper's comparison, whose fits run side by side, on two cores against one"""
-    _needs_two_cores()
+    require_two_cores()
     folder, seconds = data.scratch("checkout"), []
     in_process(write_demo(folder / "demo"))
     shutil.copytree(ROOT / "jobs", folder / "jobs")

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import components, kan
 from benchmarks.data import Data, check_rows, in_process
-from benchmarks.measure import CAN_PIN, Marginal, Ran, Unavailable, core_count, on_cores, python
+from benchmarks.measure import Marginal, Ran, core_count, on_cores, python, require_two_cores
 from benchmarks.table import LINEAR, Row, compare, shown
 from rayrec.engine.local import private_environment, private_folder
 from rayrec.io.formats.datafile import BATCH_ROWS
@@ -115,8 +115,7 @@ def wires(data: Data) -> Iterator[Row]:
 
 def cores(data: Data) -> Iterator[Row]:
     """Two cores against one"""
-    if not CAN_PIN or core_count() < 2:
-        raise Unavailable("it needs two cores, and a system that can hold a process to one")
+    require_two_cores()
     # A shared machine's speed drifts by more than the margin, so each ratio is of neighbouring runs.
     jobs, plain = [], []
     for _ in range(data.size(5, 1)):

@@ -98,7 +98,7 @@ def _root(url: str) -> tuple[str, list[Listing]]:
             for column in tree.names:
                 stored = tree.arrow_type(column)
                 columns.append(_from_arrow(column, stored) if stored else Described(column, "not readable", False))
-            listings.append(Listing(name, f"{tree.root_class} {name}", tree.rows, columns))
+            listings.append(Listing(name, f"{tree.root_class} {name}", len(tree.entries), columns))
         return f"ROOT, with {len(listings)} {'tree' if len(listings) == 1 else 'trees'}", listings
 
 

@@ -23,7 +23,6 @@ _DAMAGED = "it is cut short, damaged or not a ROOT file"
 
 class _RootTable(IndexedFile):
     root_class: str
-    rows: int
 
     @abstractmethod
     def no_values(self, name: str) -> ak.Array:
@@ -46,8 +45,7 @@ class Tree(_RootTable):
 
     def __init__(self, url: str, tree: Any) -> None:
         self.url = url
-        self.rows = int(tree.num_entries)
-        self.entries = range(self.rows)
+        self.entries = range(tree.num_entries)
         self._tree = tree
         branches = {path: branch for path, branch in tree.iteritems() if not branch.branches}
         self._uses = Counter(branch.name for branch in tree.itervalues())
@@ -79,7 +77,7 @@ class Tree(_RootTable):
                 if isinstance(branch.interpretation, uproot.interpretation.identify.UnknownInterpretation):
                     raise LayoutError(self.url, f"branch '{branch.name}' holds a C++ type that cannot be read")
             stored_bytes = sum(branch.uncompressed_bytes for branch in branches.values())
-        step = max(1, min(BATCH_ROWS, self.rows * _CHUNK_BYTES // max(1, stored_bytes)))
+        step = max(1, min(BATCH_ROWS, int(self._tree.num_entries) * _CHUNK_BYTES // max(1, stored_bytes)))
         stream = self._iterate(branches, step)
         for first in self.entries[::step]:
             rows = min(step, self.entries.stop - first)
@@ -113,8 +111,7 @@ class NTuple(_RootTable):
 
     def __init__(self, url: str, ntuple: Any) -> None:
         self.url = url
-        self.rows = int(ntuple.num_entries)
-        self.entries = range(self.rows)
+        self.entries = range(ntuple.num_entries)
         self._ntuple = ntuple
         fields = dict(ntuple.iteritems())
         self.names = [name for name, field in fields.items() if not field.keys()]
