@@ -66,17 +66,18 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
 
 
 def _open(path: str, schema: pa.Schema) -> pq.ParquetWriter:
-    # Measures hardly compress and event numbers nearly vanish as deltas, so a general codec would only cost time.
-    counters = [f.name for f in schema if f.type == pa.int64()]
-    labels = [f.name for f in schema if pa.types.is_dictionary(f.type) or f.type in (pa.int8(), pa.string())]
+    # Measures hardly compress and whole numbers nearly vanish as deltas, so a general codec would only cost time.
+    counters = [f.name for f in schema if f.type in (pa.int8(), pa.int64())]
+    labels = [f.name for f in schema if pa.types.is_dictionary(f.type) or f.type == pa.string()]
     return pq.ParquetWriter(
         path,
         schema,
         compression="none",
         use_dictionary=labels,
         column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
-        write_statistics=counters,
+        write_statistics=[f.name for f in schema if f.type == pa.int64()],
         write_batch_size=16_384,
+        max_rows_per_page=131_072,
         store_schema=False,
     )
 
