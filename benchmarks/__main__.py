@@ -39,7 +39,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--write", type=Path, metavar="PAGE", help="put each table in its marked place in this page")
     parser.add_argument("--crowded", type=Path, metavar="CSV", help="clusters to search, with a tracks.csv beside it")
     cache = Path(tempfile.gettempdir(), f"rayrec-benchmarks-{getpass.getuser()}")
-    parser.add_argument("--cache", type=Path, default=cache, help="for the data, up to 40 GB (default: %(default)s)")
+    parser.add_argument("--cache", type=Path, default=cache, help="for the data, up to 15 GB (default: %(default)s)")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {min(unknown)}; the names are {', '.join(BENCHMARKS)}")

@@ -19,18 +19,15 @@ def nodes(data: Data) -> Iterator[Row]:
     """One huge file on two one-CPU nodes, against one"""
     require_two_cores()
     warm_up(data, "bar")
-    sizes, seconds = data.size((200_000_000, 600_000_000), (1_500_000, 3_000_000)), {}
+    events, rates = data.size(200_000_000, 3_000_000), []
     for count in 2, 1:
         with on_cores(count), two_nodes({"PYTHONPATH": str(ROOT)}, workers=count, cpus=1) as cluster:
             command = ("-m", "rayrec", "submit", "--address", "auto")
             options = {"command": command, "environment": cluster.environment | {"RAY_ADDRESS": cluster.gcs}}
             data.submit("bar", 2, 10_000, **options)
-            for events in sizes:
-                seconds[count, events] = min(data.submit("bar", 1, events, **options).seconds for _ in range(2))
+            rates.append(events / min(data.submit("bar", 1, events, **options).seconds for _ in range(2)))
     data.scratch("output")
-    for events in sizes:
-        two, one = (events / seconds[count, events] for count in (2, 1))
-        yield compare(f"One Parquet file of {events:,} events, the whole job", two, RATE, "one node", one, 1.6)
+    yield compare(f"One Parquet file of {events:,} events, the whole job", rates[0], RATE, "one node", rates[1], 1.6)
 
 
 def workers(data: Data) -> Iterator[Row]:
