@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, Json, column
-from rayrec.core.contract import Reconstructor, Tally
+from rayrec.core.contract import SOURCE_ROW, Reconstructor, Tally
 from rayrec.core.digest import digest
 from rayrec.core.errors import DataError
 from rayrec.core.inputs import Batch, InputKind
@@ -83,6 +83,7 @@ class LoadedModel:
             part, tally = reconstructor(number, batch.table.drop_columns(_ROW))
             places += [] if kind.grouped else [_rows_behind(part, batch.table)]
             tallies[number] += tally
+            part = part.select([name for name in part.column_names if name != SOURCE_ROW])
             parts.append(part.add_column(0, "run", pa.array(np.full(len(part), number, dtype=np.int64))))
         for number, tally in tallies.items():
             for text in (*tally.notes, *self._detector.run_warnings(self._model, tally)):
@@ -92,7 +93,7 @@ class LoadedModel:
             return output.to_pandas() if is_pandas else output
         place = np.concatenate(places)
         if (place[1:] < place[:-1]).any():  # The batches went run by run.
-            output, place = output.take(np.argsort(place)), np.sort(place)
+            output, place = output.take(np.argsort(place, kind="stable")), np.sort(place)
         return _with_index(output.to_pandas(), table.index.take(place)) if is_pandas else output
 
     def _kind_of(self, table: pa.Table, columns: Mapping[str, str]) -> str:
@@ -131,6 +132,8 @@ def _batches(rows: pa.Table, kind: InputKind, columns: Mapping[str, str]) -> Ite
 def _rows_behind(output: pa.Table, batch: pa.Table) -> Array:
     """The input row of each output row. A detector may have left out some events."""
     rows = column(batch, _ROW)
+    if SOURCE_ROW in output.column_names:
+        return np.asarray(rows[column(output, SOURCE_ROW)])
     return rows if len(output) == len(batch) else rows[np.isin(column(batch, "event"), column(output, "event"))]
 
 

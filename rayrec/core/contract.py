@@ -44,11 +44,14 @@ class Tally:
     """A few events to display; the first are kept."""
     notes: tuple[str, ...] = ()
     """What the user should hear about this run. The terminal puts the run's number in front."""
+    stretches: tuple[Json, ...] = ()
+    """What held for some stretch of the run's events, such as its gains. All are kept."""
 
     def __add__(self, other: "Tally") -> "Tally":
         counts = self.counts | {name: self.counts.get(name, 0) + value for name, value in other.counts.items()}
         examples = (self.examples + other.examples)[:MOST_EXAMPLES]
-        return Tally(self.cuts + other.cuts, counts, examples, tuple(dict.fromkeys(self.notes + other.notes)))
+        notes = tuple(dict.fromkeys(self.notes + other.notes))
+        return Tally(self.cuts + other.cuts, counts, examples, notes, self.stretches + other.stretches)
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,12 @@ Reconstructor = Callable[[int, pa.Table], tuple[pa.Table, Tally]]
 """Takes a run's number and some of its rows, perhaps none, and gives output rows without `run`.
 
 The output has `event` and a dictionary-encoded `status`, and its schema never varies. No row may depend on where a
-batch ends, save for the status of a fault that shows only in many events, such as a stuck channel. Threads may
-call it at once. It raises DataError for input that cannot be right.
+batch ends, unless the kind of input has a `window`. Threads may call it at once. It raises DataError for input that
+cannot be right.
 """
+SOURCE_ROW = "source_row"
+"""Where output rows are not the batch's own, one for one, this column gives a row of the batch for each. It is not
+written."""
 
 
 class Detector(ABC, Generic[S, T, R]):

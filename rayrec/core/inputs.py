@@ -7,6 +7,11 @@ import pyarrow as pa
 
 from rayrec.core.arrays import Array, column
 
+AS_STORED = pa.null()
+"""As a column's type: whole numbers stay whole, as int64, so that a 64-bit clock loses no digit. Gaps are null."""
+ABSENT = float("-inf")
+"""In a column of floats, the reading of a channel that a zero-suppressed event does not list."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -66,6 +71,9 @@ class InputKind:
     shares_events: bool = False
     """Each row stands alone, but neighbours with one number are one event, and no batch parts them."""
     banks: Banks | None = None
+    window: int | None = None
+    """A batch is this many entries of the file, however that is stored or split, so that rows may depend on their
+    neighbours. A rest of under half as many goes with the last, and a window with several runs gives a batch each."""
 
 
 def event_identity(table: pa.Table) -> Array:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -15,12 +17,20 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
+class Link:
+    """A table's cell that leads to another page of the report."""
+
+    text: str
+    page: str
+
+
+@dataclass(frozen=True)
 class Table:
     """Shown on the page and saved as `<name>.csv`. The keys of the rows are the headings."""
 
     name: str
     caption: str
-    rows: Sequence[Mapping[str, str | int | float | None]]
+    rows: Sequence[Mapping[str, str | int | float | Link | None]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,20 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Download:
+    """Linked from the page and saved as `<name>.parquet`."""
+
+    name: str
+    caption: str
+    table: pa.Table
+
+
+PageBlock = Paragraph | Table | Plot | Download
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Paragraph | Table | Plot]
+    blocks: Sequence[PageBlock]
+    page: str = ""
+    """The title of the page that it stands on, unless that is the first."""

@@ -36,6 +36,21 @@ def gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(full + rest).combine_chunks()
 
 
+def in_windows(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Contiguous tables of exactly `size` rows. A rest of under half as many goes with the last."""
+    held: list[pa.Table] = []
+    rows = 0
+    for table in tables:
+        held.append(table)
+        rows += table.num_rows
+        while rows >= size + size // 2:
+            joined = pa.concat_tables(held)
+            held, rows = [joined.slice(size)], rows - size
+            yield joined.slice(0, size).combine_chunks()
+    if rows:
+        yield pa.concat_tables(held).combine_chunks()
+
+
 def by_run(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
     """Splits on the `run` column, which it drops. Each run's rows keep their order."""
     runs, table = to_numpy(table["run"]), table.drop_columns("run")

@@ -18,7 +18,16 @@ from rayrec.io.formats.columns import Column, Request, typed_tables
 from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, DataFile, IndexedFile, entries_from, ranges_between
 from rayrec.io.formats.parquet import open_parquet
 from rayrec.io.formats.text import open_text
-from rayrec.io.grouping import by_run, event_starts, gathered, in_order, sort_rows, sorted_on_disk, whole_events
+from rayrec.io.grouping import (
+    by_run,
+    event_starts,
+    gathered,
+    in_order,
+    in_windows,
+    sort_rows,
+    sorted_on_disk,
+    whole_events,
+)
 from rayrec.io.storage.urls import without_query
 
 MOST_SIDE_TABLE_ROWS = 10_000_000
@@ -72,7 +81,10 @@ def split_entries(url: str, source: Input, kind: InputKind, run: int | None, mos
         if not isinstance(file, IndexedFile) or (kind.grouped and not in_order(typed_tables(file, keys))):
             return []
         edges = [part.start for part in _joined(file.sections(column.stored for column in columns.values()), most)[1:]]
-        if "event" in columns and (kind.grouped or kind.shares_events):
+        if size := kind.window:
+            edges = sorted({min(round(edge / size), file.entries.stop // size - 1) * size for edge in edges})
+            edges = [edge for edge in edges if edge > 0]
+        elif "event" in columns and (kind.grouped or kind.shares_events):
             edges = sorted({_next_event(file, keys, edge) for edge in edges} - {0})
         return ranges_between([0, *edges, file.entries.stop])
 
@@ -200,11 +212,15 @@ def _batches(
 ) -> Iterator[Batch]:
     names = ["event", *(name for name in columns if name not in ("event", "run"))]
     tables: Iterable[pa.Table]
-    if entries is None:
+    if entries is not None:
+        assert isinstance(file, IndexedFile)
+        file = file.within(entries)
+    if kind.window:
+        tables = in_windows(typed_tables(file, columns), kind.window)
+    elif entries is None:
         tables = _events(file, columns, kind) if kind.grouped else _tables(file, columns)
     else:
-        assert isinstance(file, IndexedFile)
-        tables = _tables(file.within(entries), columns)
+        tables = _tables(file, columns)
         tables = whole_events(file.url, tables) if kind.grouped else tables
     if kind.shares_events and "event" in columns:
         tables = whole_events(file.url, tables, needed=False)

@@ -12,18 +12,18 @@ from typing import Any
 
 import jinja2
 import matplotlib
+import pyarrow.parquet as pq
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogFormatter, LogFormatterMathtext
 
 from rayrec.core.arrays import Json
-from rayrec.core.page import Paragraph, Plot, Section, Table
+from rayrec.core.page import Download, Link, PageBlock, Paragraph, Plot, Section, Table
 from rayrec.core.redact import redact
 
 MOST_ROWS_SHOWN = 300
 _OKABE_ITO = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
     "font.size": 9.5,
     "axes.titlesize": 10,
     "axes.prop_cycle": f"cycler(color={_OKABE_ITO})",
@@ -43,27 +43,40 @@ _BANNERS = {
 
 
 def render(title: str, data: str | None, sections: Sequence[Section]) -> dict[str, bytes]:
-    files: dict[str, bytes] = {}
+    files, pages = {"index.html": b""}, {"": "index.html"}
+    for page in dict.fromkeys(section.page for section in sections if section.page):
+        pages[page] = _unused(page.lower(), "html", files)
+        files[pages[page]] = b""
 
-    def shown(block: Paragraph | Table | Plot) -> Json:
+    def shown(block: PageBlock) -> Json:
         """What the template needs of a block. A table or a plot also gets a file of its own."""
         if isinstance(block, Paragraph):
             return {"kind": "paragraph", "text": block.text, "warning": block.warning}
         if isinstance(block, Table):
             file = _unused(block.name, "csv", files)
             files[file] = _csv(block)
-            return {"kind": "table", "caption": block.caption, "file": file} | _cells(block)
+            return {"kind": "table", "caption": block.caption, "file": file} | _cells(block, pages)
+        if isinstance(block, Download):
+            file, content = _unused(block.name, "parquet", files), io.BytesIO()
+            pq.write_table(block.table, content)
+            files[file] = content.getvalue()
+            return {"kind": "download", "caption": block.caption, "file": file}
         file = _unused(block.name, "pdf", files)
         files[file], png = _draw(block, simulated=data == "simulated")
         image = {"name": block.name, "width": round(block.inches[0] * 110), "png": base64.b64encode(png).decode()}
         return {"kind": "plot", "caption": block.caption, "file": file} | image
 
-    contents = [(section.title, [shown(block) for block in section.blocks]) for section in sections]
+    contents: dict[str, list[tuple[str, list[Json]]]] = {page: [] for page in pages}
+    for section in sections:
+        contents[section.page].append((section.title, [shown(block) for block in section.blocks]))
     loader = jinja2.PackageLoader("rayrec", "report")
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     templates.filters.update(redact=redact, code_spans=_code_spans)
-    page = templates.get_template("page.html").render(title=title, data=data, banner=_BANNERS[data], sections=contents)
-    return files | {"index.html": page.encode(errors="replace")}
+    template = templates.get_template("page.html", globals={"title": title, "data": data, "banner": _BANNERS[data]})
+    return files | {
+        file: template.render(page=page, sections=contents[page]).encode(errors="replace")
+        for page, file in pages.items()
+    }
 
 
 def _code_spans(text: str) -> list[tuple[str, str]]:
@@ -83,6 +96,7 @@ def _headings(table: Table) -> list[str]:
 
 def _csv(table: Table) -> bytes:
     def cell(value: Any) -> Any:
+        value = value.text if isinstance(value, Link) else value
         if not isinstance(value, str):
             return value
         # A spreadsheet would run such text as a formula.
@@ -104,12 +118,15 @@ def _number_format(values: list[Any]) -> str:
     return f".{next((n for n in range(most) if all(round(size, n) == size for size in sizes)), most)}f"
 
 
-def _cells(table: Table) -> Json:
-    """The headings and the cells to show, each with whether it is text."""
+def _cells(table: Table, pages: dict[str, str]) -> Json:
+    """The headings and the cells to show, each with whether it is text, and a cell with the file that it leads to."""
 
-    def cell(heading: str, value: Any) -> str:
-        if isinstance(value, str):
-            return redact(value)
+    def cell(heading: str, value: Any) -> tuple[str, bool, str | None]:
+        if isinstance(value, Link):
+            return redact(value.text), False, pages.get(value.page)
+        return (redact(value), True, None) if isinstance(value, str) else (number(heading, value), False, None)
+
+    def number(heading: str, value: Any) -> str:
         if value is None or math.isnan(value):
             return "\N{EN DASH}"
         if isinstance(value, numbers.Integral):
@@ -120,13 +137,20 @@ def _cells(table: Table) -> Json:
     formats = {heading: _number_format([row.get(heading) for row in shown]) for heading in headings}
     return {
         "headings": [(redact(name), any(isinstance(row.get(name), str) for row in shown)) for name in headings],
-        "rows": [[(cell(name, row.get(name)), isinstance(row.get(name), str)) for name in headings] for row in shown],
+        "rows": [[cell(name, row.get(name)) for name in headings] for row in shown],
         "more_rows": len(table.rows) - len(shown),
     }
 
 
+def _style() -> dict[Any, Any]:
+    """What the user's matplotlibrc sets stays as it is, but no text is ever read as TeX."""
+    unset = (key for key in _STYLE if matplotlib.rcParams[key] == matplotlib.rcParamsDefault[key])
+    literal = dict.fromkeys(("text.parse_math", "text.usetex", "axes.formatter.use_mathtext"), False)
+    return {key: _STYLE[key] for key in unset} | literal
+
+
 def _draw(plot: Plot, simulated: bool) -> tuple[bytes, bytes]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    with matplotlib.rc_context(_style()), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         margin = 0.12 / plot.inches[1] if simulated else 0
         figure = Figure(figsize=plot.inches, layout=ConstrainedLayoutEngine(rect=(0, margin, 1, 1 - margin)), dpi=150)

@@ -1,6 +1,8 @@
 """The sections that every detector's reports have."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,6 +13,7 @@ from rayrec.core.cuts import CutFlow
 from rayrec.core.method import Model
 from rayrec.core.page import Paragraph, Plot, Section, Table
 from rayrec.core.redact import redact
+from rayrec.core.runs import RunRanges
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,10 +28,25 @@ def statuses(tally: Tally) -> dict[str, int]:
     return {name.removeprefix(STATUS_PREFIX): int(count) for name, count in named if count}
 
 
+def folded(warnings: list[str], fewest: int = 3) -> list[str]:
+    """Warnings of several runs that differ only in their figures become one, which names the other runs."""
+    alike: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for text in warnings:
+        found = re.match(r"run ([0-9]+): (.*)", text, re.DOTALL)
+        kind = re.sub(r"(?<![\w\[])[-+]?[0-9][0-9.,]*", "#", found[2]) if found else text
+        alike[kind].append((int(found[1]) if found else 0, text))
+    lines: list[str] = []
+    for own in alike.values():
+        runs, texts = zip(*own, strict=True)
+        lines += texts if len(set(runs)) < fewest else [f"{texts[0]} (likewise runs {RunRanges.of(runs[1:])})"]
+    return lines
+
+
 def warnings_section(warnings: list[str]) -> list[Section]:
     warnings = [redact(text) for text in warnings]
-    blocks: list[Paragraph | Table] = [Paragraph(text, warning=True) for text in warnings[:MOST_WARNINGS_SHOWN]]
-    if len(warnings) > MOST_WARNINGS_SHOWN:
+    shown = folded(warnings)[:MOST_WARNINGS_SHOWN]
+    blocks: list[Paragraph | Table] = [Paragraph(text, warning=True) for text in shown]
+    if len(shown) < len(warnings):
         blocks.append(Table("warnings", "All warnings.", [{"warning": text} for text in warnings]))
     return [Section("Warnings", blocks)] if warnings else []
 

@@ -83,3 +83,14 @@ def test_a_hipo_file_is_split_between_records(tmp_path, is_remote):
     assert len(parts) == 3
     assert [batch for part in parts for batch in part] == whole
     assert rows(whole) == test_hipo.EXPECTED
+
+
+@pytest.mark.parametrize("form", ["parquet", "TTree"])
+@pytest.mark.parametrize("most", [2, 1000])
+def test_windows_depend_neither_on_how_a_file_is_stored_nor_on_how_it_is_split(tmp_path, form, most):
+    values = np.arange(ROWS, dtype=np.float32)
+    kind = InputKind(BAR.required, window=320)
+    whole, parts = whole_and_parts(write(tmp_path, form, left=values, right=-values), kind, most)
+    assert [len(batch.table) for batch in whole] == [320] * 5 + [400]
+    assert len(parts) > 1
+    assert [batch for part in parts for batch in part] == whole

@@ -2,9 +2,14 @@ import csv
 import io
 import re
 
+import matplotlib
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from rayrec.api.terminal import printable
-from rayrec.core.page import Paragraph, Plot, Section, Table
+from rayrec.core.page import Download, Link, Paragraph, Plot, Section, Table
 from rayrec.report.render import render
+from rayrec.report.sections import folded
 
 NAME = "=cmd|<script>alert(1)</script>$\\frac{$"
 
@@ -48,3 +53,27 @@ def test_a_credential_in_a_heading_is_in_no_file():
     assert not [
         name for name, content in render("Report", None, [Section("A", [table])]).items() if b"hunter2" in content
     ]
+
+
+def test_a_link_leads_to_a_page_of_its_own_whatever_that_is_called():
+    events = pa.table({"x": [1.5]})
+    first = Section("Bars", [Table("bars", "", [{"bar": Link(NAME, NAME)}, {"bar": Link("i", "Index")}])])
+    pages = [Section("Own", [Download("events", "", events)], page) for page in (NAME, "Index")]
+    files = render("Report", None, [first, *pages])
+    links = re.findall(r'<td><a href="([\w-]+.html)"', files["index.html"].decode())
+    assert len({*links, "index.html"}) == 3
+    assert all(b"Parquet" in files[link] and b"<script" not in files[link] for link in links)
+    assert pq.read_table(pa.BufferReader(files["events.parquet"])).equals(events)
+
+
+def test_the_user_s_matplotlib_settings_stay():
+    seen = {}
+    with matplotlib.rc_context({"font.size": 14, "text.usetex": True}):
+        render("Report", None, [Section("A", [Plot("p", "", lambda figure: seen.update(matplotlib.rcParams))])])
+    assert (seen["font.size"], seen["xtick.direction"], seen["text.usetex"]) == (14, "in", False)
+
+
+def test_warnings_that_differ_only_in_their_figures_are_folded():
+    repeated = [f"run {run}: dropped {run * 1000:,} rows" for run in (1, 2, 3, 7)]
+    distinct = [f"run {run}: channel ch{run} is dead" for run in (1, 2, 3)]
+    assert folded(repeated + distinct) == ["run 1: dropped 1,000 rows (likewise runs 2-3,7)", *distinct]

@@ -211,6 +211,7 @@ def tallies_to_json(tallies: dict[int, Tally]) -> Json:
             "counts": tally.counts,
             "examples": tally.examples,
             "notes": tally.notes,
+            "stretches": tally.stretches,
         }
         for run, tally in tallies.items()
     }
@@ -222,7 +223,6 @@ def tallies_from_json(records: Iterable[Any]) -> dict[int, Tally]:
     for record in records:
         for run, stored in record.items():
             counts = {name: np.asarray(value) for name, value in stored["counts"].items()}
-            tallies[int(run)] += Tally(
-                CutFlow(*stored["cuts"]), counts, tuple(stored["examples"]), tuple(stored["notes"])
-            )
+            lists = (tuple(stored.get(name, ())) for name in ("examples", "notes", "stretches"))
+            tallies[int(run)] += Tally(CutFlow(*stored["cuts"]), counts, *lists)
     return dict(sorted(tallies.items()))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Arrays
-from rayrec.core.contract import Conditions, Reconstructor, Tally
+from rayrec.core.contract import SOURCE_ROW, Conditions, Reconstructor, Tally
 from rayrec.core.cuts import CutFlow
 from rayrec.core.errors import DataError
 from rayrec.core.inputs import event_identity
@@ -81,6 +81,8 @@ class Inference:
         choice = model_for(self.models.choices, block.run) if len(events) else self.models.any_choice(block.run)
         results, tally = self._reconstructor(choice)(block.run, events)
         tally += Tally(CutFlow.rejecting(block.facts), _count_statuses(results))
+        if SOURCE_ROW in results.column_names:
+            results = results.drop_columns(SOURCE_ROW)
         return Block(block.run, {"results": results}, tally)
 
     def _reconstructor(self, choice: ModelChoice) -> Reconstructor:
