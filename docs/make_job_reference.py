@@ -3,11 +3,16 @@
 import json
 import re
 
-from rayrec.core.settings import Input, ReconstructSettings, SimulateSettings, TrainSettings
+from rayrec.core.settings import EvaluateSettings, Input, ReconstructSettings, SimulateSettings, TrainSettings
 from rayrec.detectors import detector_names, get_detector
 from rayrec.workflow.job.load import TASKS, settings_type
 
-COMMON = {"simulate": SimulateSettings, "train": TrainSettings, "reconstruct": ReconstructSettings}
+COMMON = {
+    "simulate": SimulateSettings,
+    "train": TrainSettings,
+    "reconstruct": ReconstructSettings,
+    "evaluate": EvaluateSettings,
+}
 HEAD = """# Job reference
 
 Every key, with its default. [Jobs](jobs.md) has the rules around them. `docs/make_job_reference.py` writes this page.

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from rayrec.core.arrays import Arrays, Json
 from rayrec.core.cuts import CutFlow
+from rayrec.core.errors import JobError
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
-from rayrec.core.settings import ReconstructSettings, SimulateSettings, TrainSettings
+from rayrec.core.settings import EvaluateSettings, ReconstructSettings, SimulateSettings, TrainSettings
 from rayrec.core.split import Sample
 
 S = TypeVar("S", bound=SimulateSettings)
@@ -56,13 +57,13 @@ class Tally:
 
 @dataclass(frozen=True)
 class Selected:
-    """Training rows of one run, or of a part of it."""
+    """Training rows, or scored rows, of one run or of a part of it."""
 
     table: pa.Table | None
     """Flat numeric columns, the same for every run, with `key` from `identity_key`. None: nothing passed."""
     tally: Tally
     refusal: str | None = None
-    """Why the run is unfit to train on. It is named in the terminal and sets exit status 1."""
+    """Why the run is unfit to train on, or to score. It is named in the terminal and sets exit status 1."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,39 @@ class TrainingRecord:
     runs: dict[int, Tally]
     refused: dict[int, str]
 
+
+@dataclass(frozen=True)
+class Contender:
+    """One method of one model in an evaluation, with the side files as that model reads them."""
+
+    model: Model
+    method: str
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class EvaluationRecord:
+    """All that an evaluation's report may draw on."""
+
+    contenders: dict[str, Contender]
+    """By name. The others are compared with the first."""
+    runs: dict[int, Tally]
+    rows: pa.Table | None
+    """The scorer's rows, ordered by `key`: all of them, or the two million with the lowest keys."""
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    figures: Json
+    """For `evaluation.json`: under `models`, each contender's by its name. Arrays and NaN are allowed."""
+    summary: list[str]
+    """A few lines for the terminal."""
+    sections: list[Section]
+    warnings: list[str] = field(default_factory=list)
+
+
+Scorer = Callable[[int, Tables], Selected]
+"""Applies every contender to the same events, which come as they do to `select`. Threads may call it at once."""
 
 Reconstructor = Callable[[int, pa.Table], tuple[pa.Table, Tally]]
 """Takes a run's number and some of its rows, perhaps none, and gives output rows without `run`.
@@ -94,10 +128,11 @@ class Detector(ABC, Generic[S, T, R]):
     algorithm: ClassVar[int]
     """Raise it when the same input and settings would give another result: earlier work then counts as outdated."""
     whole_runs: ClassVar[bool]
-    """`survey` and `select` get a run's tables whole. Otherwise they get one batch of whole events at a time."""
+    """`survey`, `select` and the scorer get a run's tables whole. Otherwise, a batch of whole events at a time."""
     simulate_settings: type[S]
     train_settings: type[T]
     reconstruct_settings: type[R]
+    evaluate_settings: type[EvaluateSettings] = EvaluateSettings
 
     @abstractmethod
     def simulated_files(self, settings: S) -> list[list[str]]:
@@ -123,7 +158,7 @@ class Detector(ABC, Generic[S, T, R]):
         """The inputs that `rayrec inspect` may suggest. One with no required column stands for any table of numbers."""
         return {}
 
-    def conditions(self, settings: T | R, layout: Json) -> Conditions:
+    def conditions(self, settings: Any, layout: Json) -> Conditions:
         """Reads the side files, before Ray starts. Raises JobError or InputError, and NoInputError if none is there."""
         return Conditions()
 
@@ -182,6 +217,18 @@ class Detector(ABC, Generic[S, T, R]):
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
         """The detector's part of the monitoring report. Cut flows, statuses and warnings are added to it."""
         return []
+
+    def evaluation_inputs(self, settings: Any, layout: Json) -> Mapping[str, InputKind]:
+        """The columns, with the truth, of each input that `settings` gives. Several models' columns are merged."""
+        raise JobError(f"the detector {settings.detector} has no `evaluate` task")
+
+    def scorer(self, settings: Any, contenders: Mapping[str, Contender]) -> Scorer:
+        """Gets ready to score. It is built once per worker."""
+        raise NotImplementedError
+
+    def scorecard(self, settings: Any, record: EvaluationRecord) -> Scorecard:
+        """An evaluation's figures. The cut flow, warnings and provenance are added to its sections."""
+        raise NotImplementedError
 
 
 AnyDetector = Detector[Any, Any, Any]

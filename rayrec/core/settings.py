@@ -100,7 +100,7 @@ class Training(Settings):
 
 class TaskSettings(Settings):
     task: str
-    """`simulate`, `train` or `reconstruct`."""
+    """`simulate`, `train`, `reconstruct` or `evaluate`."""
     detector: str
     """The detector's name."""
 
@@ -125,6 +125,22 @@ class TrainSettings(TaskSettings):
     """Shares of the training, validation and test sets."""
     data: Literal["measured", "simulated"] | None = None
     """Labels the report and the model. Files from rayrec's simulators are labelled by themselves."""
+
+
+class EvaluateSettings(TaskSettings):
+    inputs: Inputs
+    model: Location | Annotated[list[Location] | dict[str, Location], Field(min_length=1)]
+    """A model folder, or several to compare with the first: a list, or named as in `{old: models/a, new: models/b}`."""
+    methods: Annotated[list[str], Field(min_length=1)] | None = None
+    """The methods of each model to score. Left out: the one that reconstruction would apply."""
+    report: Location
+    """The folder for the report, and for its figures as `evaluation.json`."""
+    data: Literal["measured", "simulated"] | None = None
+    """Labels the report. Files from rayrec's simulators are labelled by themselves."""
+    workers: PositiveInt | None = None
+    """The most Ray tasks at once. Left out: one per CPU."""
+    gpus: Literal[0, 1] = 0
+    """GPUs per worker."""
 
 
 class ReconstructSettings(TaskSettings):

@@ -1,6 +1,6 @@
 """The report folder: one self-contained page, each figure as PDF and each table as CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rayrec.core.arrays import Json
 from rayrec.core.page import Section
@@ -12,11 +12,18 @@ def report_files(folder: str) -> OwnedFiles:
     return OwnedFiles(folder, "report")
 
 
-def write_report(folder: str, title: str, data: str | None, sections: Sequence[Section], recipe: Json) -> None:
-    """`data` is "simulated", "measured" or None, and labels the page and every figure."""
+def write_report(
+    folder: str,
+    title: str,
+    data: str | None,
+    sections: Sequence[Section],
+    recipe: Json,
+    beside: Mapping[str, bytes] | None = None,
+) -> None:
+    """`data` is "simulated", "measured" or None, and labels the page and every figure. `beside` has further files."""
     from rayrec.report.render import render
 
-    files = render(title, data, sections)
+    files = {**render(title, data, sections), **(beside or {})}
     owned = report_files(folder)
     owned.begin(files)
     for name, content in files.items():

@@ -7,10 +7,11 @@ from typing import Any
 
 from rayrec.core.errors import JobError, NoInputError, RayrecError, StorageError
 from rayrec.core.runs import RunRanges
-from rayrec.core.settings import ReconstructSettings, SimulateSettings, TrainSettings
+from rayrec.core.settings import EvaluateSettings, ReconstructSettings, SimulateSettings, TrainSettings
 from rayrec.io.storage.publish import check_writable
 from rayrec.io.storage.urls import READ_ONLY, is_storage_fault
 from rayrec.report.folder import report_files
+from rayrec.workflow.evaluate.plan import choose_entrants, plan_evaluation
 from rayrec.workflow.inputs import check_column_names
 from rayrec.workflow.job.load import Document, Job
 from rayrec.workflow.job.paths import is_within, real_path, sources, target
@@ -53,9 +54,13 @@ def plan_document(document: Document[Any], upstream: Upstream, runs: RunRanges |
         if any(is_within(path, folder) for path in sources(document) for folder in upstream.folders):
             if isinstance(settings, ReconstructSettings):
                 choose_models(document, upstream)
+            if isinstance(settings, EvaluateSettings):
+                choose_entrants(document, upstream)
             return Plan(status_of(document, "new", "its input is about to be simulated"))
         if isinstance(settings, TrainSettings):
             return plan_training(document)
+        if isinstance(settings, EvaluateSettings):
+            return plan_evaluation(document, upstream)
         return plan_reconstruction(document, upstream, runs)
 
 

@@ -8,6 +8,7 @@ from rayrec.core.errors import JobError, RayrecError
 from rayrec.core.runs import RunRanges
 from rayrec.io.storage.urls import is_storage_fault
 from rayrec.workflow.context import Context
+from rayrec.workflow.evaluate.task import evaluate
 from rayrec.workflow.events import Result
 from rayrec.workflow.job.load import Document, Job
 from rayrec.workflow.job.paths import is_within, sources, target
@@ -17,7 +18,12 @@ from rayrec.workflow.simulate.task import simulate
 from rayrec.workflow.status import Plan, Upstream
 from rayrec.workflow.train.task import train
 
-_TASKS: dict[str, Callable[[Any, Context], Result]] = {"simulate": simulate, "train": train, "reconstruct": reconstruct}
+_TASKS: dict[str, Callable[[Any, Context], Result]] = {
+    "simulate": simulate,
+    "train": train,
+    "reconstruct": reconstruct,
+    "evaluate": evaluate,
+}
 
 
 def run_job(job: Job, plans: list[Plan], runs: RunRanges | None, context: Context) -> int:

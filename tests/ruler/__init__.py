@@ -10,12 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import column, described
-from rayrec.core.contract import Conditions, Detector, Selected, Tally
+from rayrec.core.contract import Conditions, Detector, Scorecard, Selected, Tally
 from rayrec.core.cuts import Cuts
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Network, TrainingDefaults
 from rayrec.core.page import Section, Table
-from rayrec.core.settings import Input, Inputs, Location, ReconstructSettings, SimulateSettings, TrainSettings
+from rayrec.core.settings import (
+    EvaluateSettings,
+    Input,
+    Inputs,
+    Location,
+    ReconstructSettings,
+    SimulateSettings,
+    TrainSettings,
+)
 from rayrec.core.split import identity_key
 from rayrec.io.readers import read_side_table
 
@@ -52,6 +60,10 @@ class RulerReconstruction(ReconstructSettings):
     inputs: RulerInputs
     offset: float = 0.0
     offsets: Location | None = None
+
+
+class RulerEvaluation(EvaluateSettings):
+    inputs: RulerInputs
 
 
 class Ratio(Method):
@@ -100,6 +112,7 @@ class Ruler(Detector):
     simulate_settings = SimulateSettings
     train_settings = RulerTraining
     reconstruct_settings = RulerReconstruction
+    evaluate_settings = RulerEvaluation
 
     def simulated_files(self, settings):
         return [[f"run_{run}.parquet"] for run in (1, 2)]
@@ -156,6 +169,23 @@ class Ruler(Detector):
             return pa.table([table["event"], length, status], schema=OUTPUT).filter(cuts.passed), Tally(cuts.flow)
 
         return reconstruct
+
+    def evaluation_inputs(self, settings, layout):
+        return self.training_inputs(settings)
+
+    def scorer(self, settings, contenders):
+        def score(run, tables):
+            selected = self.select(settings, None, None, run, tables)
+            reading, length, key = (column(selected.table, name) for name in ("reading", "length", "key"))
+            errors = {name: reading * c.model.fits[c.method].state["gain"] - length for name, c in contenders.items()}
+            return Selected(pa.table({"key": key} | errors), selected.tally)
+
+        return score
+
+    def scorecard(self, settings, record):
+        figures = {name: {"bias": column(record.rows, name).mean()} for name in record.contenders}
+        table = Table("bias", "Mean errors.", [{"model": name} | own for name, own in figures.items()])
+        return Scorecard({"models": figures}, [f"{len(record.rows)} rows"], [Section("Bias", [table])])
 
 
 DETECTOR = Ruler()

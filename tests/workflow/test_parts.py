@@ -122,7 +122,7 @@ def test_training_on_parts_gives_the_same_model_and_a_bad_part_leaves_out_its_wh
     put_large(lab, "scan/run_2.parquet")
     keys = {"methods": ["line"], "training": {"epochs": 2}}
     submit_in_process(lab.job(lab.training(**keys, model="whole")))
-    monkeypatch.setattr("rayrec.workflow.train.selection.PART_BYTES", 20_000)
+    monkeypatch.setattr("rayrec.workflow.train.units.PART_BYTES", 20_000)
     put_large(lab, "scan/run_3.parquet", reading=["1"] * 5000 + ["broken"] + ["1"] * (EVENTS - 5001))
     [result] = submit_in_process(lab.job(lab.training(**keys, model="split")), engine=(engine := Watched()))
     assert engine.units["Selecting"] > 10

@@ -17,7 +17,7 @@ from rayrec.workflow.job.yaml_text import MOST_BYTES, Place, RawDocument, parse_
 
 S = TypeVar("S", bound=TaskSettings, covariant=True)
 
-TASKS = ("simulate", "train", "reconstruct")
+TASKS = ("simulate", "train", "reconstruct", "evaluate")
 
 
 @dataclass(frozen=True)

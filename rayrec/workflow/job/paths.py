@@ -6,14 +6,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rayrec.core.settings import ResolvedPath, TrainSettings
+from rayrec.core.settings import ResolvedPath
 from rayrec.io.storage.urls import is_local
 from rayrec.workflow.job.load import Document
 
 
 def target(document: Document[Any]) -> str:
     """The main folder that a document writes."""
-    return str(document.settings.model if isinstance(document.settings, TrainSettings) else document.settings.output)
+    key = {"train": "model", "evaluate": "report"}.get(document.settings.task, "output")
+    return str(getattr(document.settings, key))
 
 
 def sources(document: Document[Any]) -> list[str]:

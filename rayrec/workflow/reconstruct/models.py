@@ -35,6 +35,13 @@ def choose_method(wanted: str | None, methods: list[str], folder: str) -> str:
     return wanted or methods[0]
 
 
+def manifest_for(folder: str, detector: str, upstream: Upstream) -> Json:
+    manifest = upstream.models.get(folder) or require_manifest(folder)
+    if manifest["detector"] != detector:
+        raise JobError(f"{folder} holds a model for the detector {manifest['detector']}, not {detector}")
+    return manifest
+
+
 def choose_models(
     document: Document[ReconstructSettings], upstream: Upstream
 ) -> tuple[list[ModelChoice], str, InputKind]:
@@ -42,9 +49,7 @@ def choose_models(
     settings = document.settings
     models = []
     for runs, folder in settings.models().items():
-        manifest = upstream.models.get(folder) or require_manifest(folder)
-        if manifest["detector"] != settings.detector:
-            raise JobError(f"{folder} holds a model for the detector {manifest['detector']}, not {settings.detector}")
+        manifest = manifest_for(folder, settings.detector, upstream)
         models.append(ModelChoice(runs, folder, manifest, choose_method(settings.method, manifest["methods"], folder)))
     kinds = [document.detector.reconstruction_inputs(model.manifest["layout"]) for model in models]
     given = settings.inputs.given()
