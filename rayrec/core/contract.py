@@ -10,9 +10,11 @@ import pyarrow as pa
 from rayrec.core.arrays import Arrays, Json
 from rayrec.core.cuts import CutFlow
 from rayrec.core.errors import JobError
+from rayrec.core.export import Exporter
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
+from rayrec.core.quality import Fault, Measure
 from rayrec.core.settings import EvaluateSettings, ReconstructSettings, SimulateSettings, TrainSettings
 from rayrec.core.split import Sample
 
@@ -46,7 +48,7 @@ class Tally:
     notes: tuple[str, ...] = ()
     """What the user should hear about this run. The terminal puts the run's number in front."""
     stretches: tuple[Json, ...] = ()
-    """What held for some stretch of the run's events, such as its gains. All are kept."""
+    """What held for some stretch of the run's events, such as its gains. All are kept, in no fixed order."""
 
     def __add__(self, other: "Tally") -> "Tally":
         counts = self.counts | {name: self.counts.get(name, 0) + value for name, value in other.counts.items()}
@@ -210,12 +212,24 @@ class Detector(ABC, Generic[S, T, R]):
     def reconstructor(self, settings: R, conditions: Conditions, model: Model, method: str) -> Reconstructor:
         """Gets ready to reconstruct the one input that `settings` gives. It is built once per worker."""
 
+    def exporters(self, settings: R) -> Mapping[str, Exporter]:
+        """Writers for the keys that the detector adds to `export`. Raises JobError if one does not suit the input."""
+        return {}
+
     def run_warnings(self, model: Model, tally: Tally) -> list[str]:
-        """What looks wrong in a reconstructed run, for the terminal and the monitoring report."""
+        """What the user should hear of a reconstructed run, though it has no bearing on the verdict."""
+        return []
+
+    def measures(self, model: Model, tally: Tally) -> list[Measure]:
+        """A reconstructed run's figures, for its verdict and the timelines. The tally may be an older version's."""
+        return []
+
+    def faults(self, model: Model, tally: Tally, neighbours: Sequence[Tally]) -> list[Fault]:
+        """What is wrong with a run beyond its measures. The neighbours, perhaps none, have the same model."""
         return []
 
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
-        """The detector's part of the monitoring report. Cut flows, statuses and warnings are added to it."""
+        """The detector's part of the monitoring report. Verdicts, timelines, cut flows and statuses are added to it."""
         return []
 
     def evaluation_inputs(self, settings: Any, layout: Json) -> Mapping[str, InputKind]:

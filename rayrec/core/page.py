@@ -18,19 +18,29 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Link:
-    """A table's cell that leads to another page of the report."""
+    """A table's cell that leads to another place of the report."""
 
     text: str
     page: str
+    section: str = ""
+    """The title of a section there."""
+
+
+@dataclass(frozen=True)
+class Shaded:
+    """A table's cell that stands out: blue at a `shade` of -1, plain at 0, and red at 1."""
+
+    value: int | float
+    shade: float
 
 
 @dataclass(frozen=True)
 class Table:
-    """Shown on the page and saved as `<name>.csv`. The keys of the rows are the headings."""
+    """Shown on the page and saved as `<name>.csv`, if it has a name. The keys of the rows are the headings."""
 
     name: str
     caption: str
-    rows: Sequence[Mapping[str, str | int | float | Link | None]]
+    rows: Sequence[Mapping[str, str | int | float | Link | Shaded | None]]
 
 
 @dataclass(frozen=True)

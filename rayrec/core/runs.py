@@ -42,3 +42,14 @@ class RunRanges:
         return ",".join(
             str(first) if first == last else f"{first}-{'' if last == LAST_RUN else last}" for first, last in self.spans
         )
+
+
+@dataclass(frozen=True)
+class WantedRuns:
+    """What a document's `runs` and `skip_runs` leave. None, for a run that is not known yet, is always wanted."""
+
+    only: RunRanges | None = None
+    skipped: RunRanges | None = None
+
+    def __contains__(self, run: int | None) -> bool:
+        return run is None or ((not self.only or run in self.only) and not (self.skipped and run in self.skipped))

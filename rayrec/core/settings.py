@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from rayrec.core.runs import RunRanges
+from rayrec.core.runs import RunRanges, WantedRuns
 
 
 class ResolvedPath(str):
@@ -39,6 +39,14 @@ def _resolve(path: str, info: ValidationInfo) -> ResolvedPath:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_resolve)]
+
+
+def _run_ranges(given: str | int | list[str | int]) -> str:
+    text = ",".join(map(str, given)) if isinstance(given, list) else str(given)
+    return str(RunRanges.parse(text)) if text.strip() else ""
+
+
+Runs = Annotated[str | int | list[str | int], AfterValidator(_run_ranges)]
 
 
 class Settings(BaseModel):
@@ -98,11 +106,33 @@ class Training(Settings):
     """Seeds the first weights and the shuffling."""
 
 
+class Export(Settings):
+    """A detector subclasses this with a field for each of its `exporters`."""
+
+    root: Location | None = None
+    """The folder for a ROOT file of each input's rows, as the TTree `results`."""
+
+
 class TaskSettings(Settings):
     task: str
     """`simulate`, `train`, `reconstruct` or `evaluate`."""
     detector: str
     """The detector's name."""
+    runs: Runs | None = None
+    """Take only these runs, as in `101-120,125`. Earlier outputs of other runs are withdrawn, as for `skip_runs`."""
+    skip_runs: Runs | None = None
+    """Leave out these runs. Their outputs are withdrawn from the data set until the runs are taken off this list."""
+
+    @field_validator("runs")
+    @classmethod
+    def _takes_some_run(cls, runs: str | None) -> str | None:
+        if runs == "":
+            raise ValueError("it is empty; leave it out to take all runs")
+        return runs
+
+    @property
+    def wanted_runs(self) -> WantedRuns:
+        return WantedRuns(*(RunRanges.parse(str(text)) if text else None for text in (self.runs, self.skip_runs)))
 
 
 class SimulateSettings(TaskSettings):
@@ -151,6 +181,10 @@ class ReconstructSettings(TaskSettings):
     """The method to apply. Left out: the default method, or else the first that was listed in training."""
     output: Location
     """The folder for the Parquet data set."""
+    keep: list[Annotated[str, Field(min_length=1)]] | None = None
+    """Columns of the input to carry into the output, unchanged. One that has a result's name gets `input_` in front."""
+    export: Export | None = None
+    """Further formats to write, each into a folder of its own."""
     report: Location | None = None
     """The folder for a monitoring report on every run in the output."""
     data: Literal["measured", "simulated"] | None = None

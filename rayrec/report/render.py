@@ -18,7 +18,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogFormatter, LogFormatterMathtext
 
 from rayrec.core.arrays import Json
-from rayrec.core.page import Download, Link, PageBlock, Paragraph, Plot, Section, Table
+from rayrec.core.page import Download, Link, PageBlock, Paragraph, Plot, Section, Shaded, Table
 from rayrec.core.redact import redact
 
 MOST_ROWS_SHOWN = 300
@@ -49,12 +49,12 @@ def render(title: str, data: str | None, sections: Sequence[Section]) -> dict[st
         files[pages[page]] = b""
 
     def shown(block: PageBlock) -> Json:
-        """What the template needs of a block. A table or a plot also gets a file of its own."""
+        """What the template needs of a block. A named table or a plot also gets a file of its own."""
         if isinstance(block, Paragraph):
             return {"kind": "paragraph", "text": block.text, "warning": block.warning}
         if isinstance(block, Table):
-            file = _unused(block.name, "csv", files)
-            files[file] = _csv(block)
+            if file := block.name and _unused(block.name, "csv", files):
+                files[file] = _csv(block)
             return {"kind": "table", "caption": block.caption, "file": file} | _cells(block, pages)
         if isinstance(block, Download):
             file, content = _unused(block.name, "parquet", files), io.BytesIO()
@@ -71,7 +71,7 @@ def render(title: str, data: str | None, sections: Sequence[Section]) -> dict[st
         contents[section.page].append((section.title, [shown(block) for block in section.blocks]))
     loader = jinja2.PackageLoader("rayrec", "report")
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    templates.filters.update(redact=redact, code_spans=_code_spans)
+    templates.filters.update(redact=redact, code_spans=_code_spans, anchor=_anchor)
     template = templates.get_template("page.html", globals={"title": title, "data": data, "banner": _BANNERS[data]})
     return files | {
         file: template.render(page=page, sections=contents[page]).encode(errors="replace")
@@ -84,6 +84,10 @@ def _code_spans(text: str) -> list[tuple[str, str]]:
     return re.findall(r"(.*?)(?:`([^`]+)`|\Z)", redact(text), re.DOTALL)
 
 
+def _anchor(title: str) -> str:
+    return re.sub(r"\W+", "-", redact(title).lower()).strip("-")
+
+
 def _unused(name: str, ending: str, taken: dict[str, bytes]) -> str:
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:80]
     candidates = (f"{stem}{f'_{n}' if n > 1 else ''}.{ending}" for n in range(1, len(taken) + 2))
@@ -94,9 +98,13 @@ def _headings(table: Table) -> list[str]:
     return list(dict.fromkeys(heading for row in table.rows for heading in row))
 
 
+def _unshaded(value: Any) -> Any:
+    return value.value if isinstance(value, Shaded) else value
+
+
 def _csv(table: Table) -> bytes:
     def cell(value: Any) -> Any:
-        value = value.text if isinstance(value, Link) else value
+        value = value.text if isinstance(value, Link) else _unshaded(value)
         if not isinstance(value, str):
             return value
         # A spreadsheet would run such text as a formula.
@@ -119,12 +127,16 @@ def _number_format(values: list[Any]) -> str:
 
 
 def _cells(table: Table, pages: dict[str, str]) -> Json:
-    """The headings and the cells to show, each with whether it is text, and a cell with the file that it leads to."""
+    """The headings and the cells to show, each with whether it is text, and a cell with its link and its colour."""
 
-    def cell(heading: str, value: Any) -> tuple[str, bool, str | None]:
+    def cell(heading: str, value: Any) -> tuple[str, bool, str, str]:
         if isinstance(value, Link):
-            return redact(value.text), False, pages.get(value.page)
-        return (redact(value), True, None) if isinstance(value, str) else (number(heading, value), False, None)
+            anchor = f"#{_anchor(value.section)}" if value.section else ""
+            return redact(value.text), False, pages[value.page] + anchor if value.page in pages else "", ""
+        if isinstance(value, Shaded):
+            colour = f"{_OKABE_ITO[int(value.shade > 0)]}{round(160 * min(abs(value.shade), 1)):02x}"
+            return number(heading, value.value), False, "", colour
+        return (redact(value), True, "", "") if isinstance(value, str) else (number(heading, value), False, "", "")
 
     def number(heading: str, value: Any) -> str:
         if value is None or math.isnan(value):
@@ -134,7 +146,7 @@ def _cells(table: Table, pages: dict[str, str]) -> Json:
         return f"{value:,.0f}" if abs(value) >= 1e4 else format(value, formats[heading])
 
     headings, shown = _headings(table), table.rows[:MOST_ROWS_SHOWN]
-    formats = {heading: _number_format([row.get(heading) for row in shown]) for heading in headings}
+    formats = {heading: _number_format([_unshaded(row.get(heading)) for row in shown]) for heading in headings}
     return {
         "headings": [(redact(name), any(isinstance(row.get(name), str) for row in shown)) for name in headings],
         "rows": [[cell(name, row.get(name)) for name in headings] for row in shown],

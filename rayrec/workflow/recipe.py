@@ -14,7 +14,7 @@ from rayrec.core.arrays import Json
 from rayrec.core.settings import ResolvedPath
 from rayrec.workflow.job.load import Document
 
-_NOT_PHYSICS = {"task", "detector", "model", "output", "report", "workers", "gpus", "allow_copies"}
+_NOT_PHYSICS = {"task", "detector", "model", "output", "report", "workers", "gpus", "allow_copies", "export"}
 
 
 def recipe_of(document: Document[Any], facts: Json | None = None) -> Json:

@@ -29,6 +29,10 @@ class Document(Generic[S]):
     """The data sets that its job writes."""
     retrain: bool = False
     """Train even though some of the files that the model was trained on are gone."""
+    force: bool = False
+    """Do the work even where it is done."""
+    retry: bool = True
+    """Try again the files that have failed for good, and have not changed."""
 
     @property
     def detector(self) -> AnyDetector:
@@ -47,12 +51,20 @@ class Job:
     def retraining(self, retrain: bool) -> "Job":
         return Job([replace(each, retrain=retrain) for each in self.documents])
 
+    def redoing(self, force: bool, retry: bool, reconstruction_only: bool) -> "Job":
+        def is_forced(each: Document[Any]) -> bool:
+            return force and (each.settings.task == "reconstruct" or not reconstruction_only)
+
+        return Job([replace(each, force=is_forced(each), retry=retry) for each in self.documents])
+
     def to_json(self) -> list[Json]:
         """With variables and paths resolved, so that it means the same in another process."""
         return [
             {
                 "where": each.where,
                 "retrain": each.retrain,
+                "force": each.force,
+                "retry": each.retry,
                 "settings": each.settings.model_dump(mode="json", exclude_unset=True, by_alias=True),
             }
             for each in self.documents
@@ -60,8 +72,8 @@ class Job:
 
     @classmethod
     def from_json(cls, documents: list[Json]) -> "Job":
-        def document(where: str, retrain: bool, settings: Json) -> Document[Any]:
-            return Document(validate(RawDocument(settings), where, "/"), where, retrain=retrain)
+        def document(where: str, settings: Json, **options: Any) -> Document[Any]:
+            return Document(validate(RawDocument(settings), where, "/"), where, **options)
 
         return cls.of([document(**each) for each in documents])
 

@@ -19,7 +19,7 @@ def target(document: Document[Any]) -> str:
 
 def sources(document: Document[Any]) -> list[str]:
     """The paths that a document reads."""
-    written = {"output", "report", "model"} if document.settings.task == "train" else {"output", "report"}
+    written = {"output", "report", "model"} if document.settings.task == "train" else {"output", "report", "export"}
     return list(paths_in({key: value for key, value in document.settings if key not in written}))
 
 
