@@ -25,7 +25,7 @@ def blocks(field, definitions):
 
 def rows(block, definitions, prefix=""):
     for key, field in block.get("properties", {}).items():
-        inner = [(name, inner) for name, inner in blocks(field, definitions) if name != "Input"]
+        inner = [(name, inner) for name, inner in blocks(field, definitions) if name not in ("Input", "SideTable")]
         default = "required" if key in block.get("required", []) else field.get("default")
         if default != "required":
             default = "" if default is None or (inner and isinstance(default, dict)) else f"`{json.dumps(default)}`"

@@ -11,6 +11,8 @@ AS_STORED = pa.null()
 """As a column's type: whole numbers stay whole, as int64, so that a 64-bit clock loses no digit. Gaps are null."""
 ABSENT = float("-inf")
 """In a column of floats, the reading of a channel that a zero-suppressed event does not list."""
+KEPT = "kept:"
+"""In a batch, what stands before the name of each of `InputKind.kept`."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,13 @@ class InputKind:
     window: int | None = None
     """A batch is this many entries of the file, however that is stored or split, so that rows may depend on their
     neighbours. A rest of under half as many goes with the last, and a window with several runs gives a batch each."""
+    lengths: tuple[str, ...] = ()
+    """The columns of floats that are lengths. They come in mm, whatever the input's `units`."""
+    gaps: tuple[str, ...] = ()
+    """The columns that are null, and no error, where a vector is too short to have their element."""
+    kept: tuple[str, ...] = ()
+    """Further columns, by the job's name or the file's, that come last and in their stored type. Of an event's
+    several hits, the first gives the value."""
 
 
 def event_identity(table: pa.Table) -> Array:

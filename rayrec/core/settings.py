@@ -1,44 +1,16 @@
 """The keys that every detector's job documents share. A detector subclasses these to add its own."""
 
-import os
 from itertools import combinations
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
+from rayrec.core.input_settings import Input as Input
 from rayrec.core.runs import RunRanges, WantedRuns
-
-
-class ResolvedPath(str):
-    """An absolute path or a URL. The type lets the planner find every path in a job."""
-
-
-def resolve_path(path: str, folder: str) -> ResolvedPath:
-    path = path.removeprefix("file://")
-    if "://" in path:
-        return ResolvedPath(path.rstrip("/"))
-    if "://" in folder and not path.startswith(("/", "~")):
-        protocol, _, rest = folder.partition("://")
-        return ResolvedPath(f"{protocol}://{os.path.normpath(os.path.join(rest, path))}")
-    return ResolvedPath(os.path.normpath(os.path.join(folder, os.path.expanduser(path))))
-
-
-def _resolve(path: str, info: ValidationInfo) -> ResolvedPath:
-    return resolve_path(path, (info.context or {}).get("folder") or os.getcwd())
-
-
-Location = Annotated[str, Field(min_length=1), AfterValidator(_resolve)]
+from rayrec.core.settings_block import Location as Location
+from rayrec.core.settings_block import ResolvedPath as ResolvedPath
+from rayrec.core.settings_block import Settings as Settings
+from rayrec.core.settings_block import resolve_path as resolve_path
 
 
 def _run_ranges(given: str | int | list[str | int]) -> str:
@@ -47,39 +19,6 @@ def _run_ranges(given: str | int | list[str | int]) -> str:
 
 
 Runs = Annotated[str | int | list[str | int], AfterValidator(_run_ranges)]
-
-
-class Settings(BaseModel):
-    """A block of a job file. Each field's docstring is its entry in the JSON Schema and the job reference."""
-
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        coerce_numbers_to_str=True,
-        defer_build=True,
-    )
-
-
-class Input(Settings):
-    """Files of one kind. A bare path stands for `{path: ...}`."""
-
-    path: Location
-    """A path or fsspec URL. `{run}` matches the run number, and `*` matches anything."""
-    columns: dict[str, str] = {}
-    """Maps rayrec's column names to the file's. `name[3]` is an array element."""
-    format: Literal["parquet", "csv", "root", "hipo"] | None = None
-    """The file format, where the name's ending does not tell."""
-    tree: str | None = None
-    """The TTree or RNTuple to read from a ROOT file that has several."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark of a text file, where the file leaves it open."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_bare_path(cls, value: Any) -> Any:
-        return {"path": value} if isinstance(value, str) else value
 
 
 class Inputs(Settings):

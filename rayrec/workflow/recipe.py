@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from rayrec.core.arrays import Json
+from rayrec.core.input_settings import SideTable
 from rayrec.core.settings import ResolvedPath
 from rayrec.workflow.job.load import Document
 
@@ -26,7 +27,7 @@ def recipe_of(document: Document[Any], facts: Json | None = None) -> Json:
 
 
 def _without_paths(value: Any) -> Any:
-    if isinstance(value, ResolvedPath):
+    if isinstance(value, ResolvedPath | SideTable):  # What is read from a side table counts, and not how.
         return "a file"
     if isinstance(value, BaseModel | dict):
         return {str(key): _without_paths(item) for key, item in dict(value).items() if item is not None}
