@@ -18,7 +18,7 @@ from benchmarks.table import LINEAR, Row, compare
 from rayrec.core.arrays import column
 from rayrec.core.inputs import InputKind
 from rayrec.core.settings import Input
-from rayrec.detectors.dc.inputs.banks import CONFIG, HB_CLUSTERS
+from rayrec.detectors.dc.inputs.banks import ALL_CLUSTERS, CONFIG
 from rayrec.detectors.dc.inputs.clusters import tidy
 from rayrec.detectors.dc.inputs.kinds import RECONSTRUCTION
 from rayrec.detectors.dc.settings import Finding
@@ -104,9 +104,9 @@ def _write_hipo(table: pa.Table, path: Path) -> None:
     clusters = {name: awkward.unflatten(column(table, own).astype(kind), counts) for name, (own, kind) in banks.items()}
     with oxihipo.recreate(path, compression="lz4") as writer:
         writer.new_bank(CONFIG, {"run": "I", "event": "I"})
-        writer.new_bank(HB_CLUSTERS, {"sector": "B", "superlayer": "B", "id": "S", "avgWire": "F"})
+        writer.new_bank(ALL_CLUSTERS, {"sector": "B", "superlayer": "B", "id": "S", "avgWire": "F"})
         config = {"run": np.ones(len(events), np.int32), "event": events.astype(np.int32)}
-        writer.extend({CONFIG: config, HB_CLUSTERS: clusters})
+        writer.extend({CONFIG: config, ALL_CLUSTERS: clusters})
 
 
 def _bare_root(path: Path) -> object:
@@ -120,7 +120,9 @@ def _bare_hipo(path: Path) -> object:
     import oxihipo
 
     chain = oxihipo.open(path)
-    return chain.read_columns(list(CLUSTERS.banks.columns.items()), 0, chain.num_entries, 1)
+    return chain.read_columns(
+        [(part.names[0], part.columns) for part in CLUSTERS.banks.parts.values()], 0, chain.num_entries, 1
+    )
 
 
 def _bare_parquet(path: Path) -> object:

@@ -26,6 +26,8 @@ class Source(Settings):
     """The file format, where the name's ending does not tell."""
     tree: str | None = None
     """The TTree or RNTuple to read from a ROOT file that has several."""
+    banks: dict[str, str] | list[str] | str | None = None
+    """HIPO banks to read in place of the usual ones, such as `[TimeBasedTrkg::AITracks, TimeBasedTrkg::AIClusters]`."""
     sheet: str | None = None
     """The sheet to read from a workbook in which several have the columns."""
     decimal: Literal[".", ","] | None = None

@@ -1,11 +1,12 @@
 """What a detector asks of the readers, and what they hand back."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, column
+from rayrec.core.errors import JobError
 
 AS_STORED = pa.null()
 """As a column's type: whole numbers stay whole, as int64, so that a 64-bit clock loses no digit. Gaps are null."""
@@ -29,22 +30,49 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Bank:
+    """One table that a kind of input is made from."""
+
+    names: tuple[str, ...]
+    """Each event gives the rows of the first of these that it has."""
+    columns: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    """Read as float32, and NaN where the bank lacks them."""
+    needed: bool = True
+
+
+@dataclass(frozen=True)
 class Banks:
     """How a kind of input is stored in a file of event banks."""
 
-    columns: Mapping[str, tuple[str, ...]]
-    """The columns to read, by bank."""
-    decode: Callable[[int, Mapping[str, pa.Table]], Iterator[Batch]]
-    """Takes a count of whole events and a table per bank, whose `entry` column numbers those events from 0.
+    parts: Mapping[str, Bank]
+    """By their role, such as `clusters`."""
+    decode: Callable[[Mapping[str, Bank], int, Mapping[str, pa.Table]], Iterator[Batch]]
+    """Takes `parts`, a count of whole events and a table per role, whose `entry` column numbers those events from 0.
 
-    Its batches keep that column.
+    Its batches keep that column. In each table, `choice` says which of the bank's names a row is from.
     """
     kept_by: Mapping[str, str] = field(default_factory=dict)
     """By bank, the processing whose files have it."""
 
+    def picking(self, wanted: str | Sequence[str] | Mapping[str, str]) -> "Banks":
+        """With the banks that a job names, which must then be there. A bare name takes the role that it ends in."""
+        if not isinstance(wanted, Mapping):
+            names = [wanted] if isinstance(wanted, str) else wanted
+            wanted = {next((role for role in self.parts if n.lower().endswith(role)), n): n for n in names}
+            if len(wanted) < len(names):
+                raise JobError(f"banks: two of {', '.join(names)} are of one kind")
+        parts = dict(self.parts)
+        for role, name in wanted.items():
+            if role not in parts:
+                raise JobError(f"banks: this input reads no '{role}'; it takes a bank for each of: {', '.join(parts)}")
+            parts[role] = replace(parts[role], names=(name,), needed=True)
+        return replace(self, parts=parts)
+
     def lacking(self, present: Container[str]) -> str | None:
         """What to say of a file that has only those banks, unless they suffice."""
-        absent = [bank for bank in self.columns if bank not in present]
+        parts = [part for part in self.parts.values() if part.needed]
+        absent = [bank for part in parts if not any(name in present for name in part.names) for bank in part.names]
         advice = [f"{bank} is kept by {self.kept_by[bank]}" for bank in absent if bank in self.kept_by]
         return ". ".join([f"no event has the bank {' or '.join(absent)}", *advice]) if absent else None
 

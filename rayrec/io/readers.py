@@ -153,7 +153,9 @@ def _banks(url: str, source: Input, kind: InputKind) -> Banks | None:
     banks = kind.banks if format_of(url, source) == "hipo" else None
     if banks and source.columns:
         raise LayoutError(url, "the banks of a HIPO file have fixed names, so `columns` does not apply")
-    return banks
+    if source.banks and not banks:
+        raise LayoutError(url, "`banks` applies to HIPO files alone")
+    return banks.picking(source.banks) if banks and source.banks else banks
 
 
 def _open(url: str, request: Request, source: Input | None) -> AbstractContextManager[DataFile]:

@@ -42,6 +42,8 @@ def model_of(wires, **keys):
 
 def as_read(table, kind):
     schema = pa.schema({"event": pa.int64()} | dict(kind.required))
+    for name in kind.optional.keys() & table.column_names:
+        schema = schema.append(pa.field(name, kind.optional[name]))
     return table.select(schema.names).cast(schema).combine_chunks()
 
 

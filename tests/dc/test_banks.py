@@ -25,9 +25,9 @@ TYPES = {"B": np.int8, "S": np.int16, "I": np.int32, "L": np.int64, "F": np.floa
 PLACE = {"sector": "B", "superlayer": "B"}
 USED = {
     banks.CONFIG: {"run": "I", "event": "I"},
-    banks.HB_CLUSTERS: PLACE | {"id": "S", "avgWire": "F"},
+    banks.ALL_CLUSTERS: PLACE | {"id": "S", "avgWire": "F"},
     banks.TB_CLUSTERS: PLACE | {"id": "S", "avgWire": "F"},
-    banks.HB_HITS: PLACE | {"wire": "S", "clusterID": "S"},
+    banks.ALL_HITS: PLACE | {"wire": "S", "clusterID": "S"},
     banks.TB_HITS: PLACE | {"wire": "S", "clusterID": "S", "trkID": "B"},
     banks.TB_TRACKS: {"id": "S", "sector": "B"} | dict.fromkeys(banks.MEMBERS, "S"),
 }
@@ -66,8 +66,8 @@ def event_of(run, number, wires):
     members = {name: 10 + k if wires[k - 1] else -1 for k, name in enumerate(banks.MEMBERS, 1)}
     return {
         banks.CONFIG: [{"run": run, "event": number}],
-        **dict.fromkeys((banks.HB_CLUSTERS, banks.TB_CLUSTERS), clusters),
-        **dict.fromkeys((banks.HB_HITS, banks.TB_HITS), hits),
+        **dict.fromkeys((banks.ALL_CLUSTERS, banks.TB_CLUSTERS), clusters),
+        **dict.fromkeys((banks.ALL_HITS, banks.TB_HITS), hits),
         banks.TB_TRACKS: [{"id": 1, "sector": 3} | members],
     }
 
@@ -86,7 +86,7 @@ def test_events_inherit_nothing_and_runs_may_mix(tmp_path, schemas, track):
         without(event_of(5, 2, track), banks.CONFIG),
         event_of(0, 3, track),
         event_of(6, 1, track),
-        without(event_of(6, 2, track), banks.HB_CLUSTERS),
+        without(event_of(6, 2, track), banks.ALL_CLUSTERS),
         event_of(5, 9, [*track[:5], 0]),
     ]
     batches = read(write(tmp_path / "a.hipo", events, schemas), kinds.RECONSTRUCTION["clusters"])
@@ -101,7 +101,9 @@ def test_events_inherit_nothing_and_runs_may_mix(tmp_path, schemas, track):
 def test_true_tracks_come_from_their_own_event(tmp_path, schemas, track, kind):
     track = np.rint(track * 6) / 6
     events = [event_of(5, 1, track), event_of(5, 2, track * [1, 0, 1, 1, 1, 1]), event_of(5, 4, track + 1)]
-    events.insert(2, without(event_of(5, 3, track), banks.TB_CLUSTERS, banks.TB_HITS))
+    events.insert(
+        2, without(event_of(5, 3, track), banks.ALL_CLUSTERS, banks.TB_CLUSTERS, banks.ALL_HITS, banks.TB_HITS)
+    )
     (batch,) = read(write(tmp_path / "a.hipo", events, schemas), kinds.TRAINING[kind])
     result = select(batch.table, kind)
     np.testing.assert_allclose(chamber.wires_in(result.table), [track, track + 1], rtol=1e-6)
@@ -111,8 +113,8 @@ def test_true_tracks_come_from_their_own_event(tmp_path, schemas, track, kind):
 def test_a_track_that_names_an_absent_cluster_is_counted(tmp_path, track):
     broken = event_of(5, 2, track)
     broken[banks.TB_CLUSTERS] = broken[banks.TB_CLUSTERS][1:]
-    (batch,) = read(write(tmp_path / "a.hipo", [event_of(5, 1, track), broken]), kinds.TRACKS)
-    assert batch.table["event"].to_pylist() == [1] and batch.skipped == {"TBTracks and TBClusters disagree": 1}
+    (batch,) = read(write(tmp_path / "a.hipo", [event_of(5, 1, track), broken]), kinds.RECONSTRUCTION["tracks"])
+    assert batch.table["event"].to_pylist() == [1] and batch.skipped == {banks.DISAGREE: 1}
 
 
 @pytest.mark.parametrize("kind", [*kinds.TRAINING.values(), *kinds.RECONSTRUCTION.values()])
@@ -157,14 +159,14 @@ def test_an_event_with_two_tracks_counts_once(tmp_path, track, submit):
     events = [event_of(5, number, track + number) for number in (1, 2)]
     path = write(tmp_path / "a.hipo", [event | {banks.TB_TRACKS: event[banks.TB_TRACKS] * 2} for event in events])
     assert submit("tracks").summary == ["2 events from 1 file, run 5", "4 rows: ok 4"]
-    assert select(read(path, kinds.TRACKS)[0].table, "tracks").tally.cuts.events_in == 2
+    assert select(read(path, kinds.RECONSTRUCTION["tracks"])[0].table, "tracks").tally.cuts.events_in == 2
 
 
 @pytest.mark.parametrize(
     ("kind", "bank", "cooking"),
     [
-        ("clusters", banks.HB_CLUSTERS, "unfiltered"),
-        ("hits", banks.HB_HITS, "dchv"),
+        ("clusters", banks.ALL_CLUSTERS, "unfiltered"),
+        ("hits", banks.ALL_HITS, "dchv"),
         ("tracks", banks.TB_CLUSTERS, "level3"),
     ],
 )

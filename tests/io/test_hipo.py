@@ -1,5 +1,6 @@
 import re
 import tempfile
+from dataclasses import replace
 
 import awkward as ak
 import fsspec
@@ -8,18 +9,18 @@ import oxihipo
 import pyarrow as pa
 import pytest
 
-from rayrec.core.errors import InputError, LayoutError
-from rayrec.core.inputs import Banks, Batch, InputKind
+from rayrec.core.errors import InputError, JobError, LayoutError
+from rayrec.core.inputs import Bank, Banks, Batch, InputKind
 from rayrec.core.settings import Input
-from rayrec.io.readers import Probe, probe
+from rayrec.io.readers import Probe, probe, read_batches, split_entries
 from tests.io.reading import BAR, batches, rows
 
 EVENTS = 300
 EXPECTED = [(7, 1000 + n, n, n) for n in range(EVENTS) for _ in range((n + 1) % 3 if n < EVENTS - 1 else 1)]
 
 
-def decode(events, tables):
-    config, hits = tables["RUN::config"], tables["DC::hits"]
+def decode(parts, events, tables):
+    config, hits = tables["config"], tables["hits"]
     assert config["entry"].to_pylist() == list(range(events))
     yield Batch(
         7, pa.table({"event": config["event"].take(hits["entry"]), "wire": hits["wire"], "entry": hits["entry"]})
@@ -27,7 +28,7 @@ def decode(events, tables):
 
 
 def kind(wire="wire"):
-    columns = {"RUN::config": ("event",), "DC::hits": (wire,)}
+    columns = {"config": Bank(("RUN::config",), ("event",)), "hits": Bank(("DC::hits",), (wire,))}
     return InputKind({"wire": pa.float32()}, grouped=True, banks=Banks(columns, decode))
 
 
@@ -93,5 +94,25 @@ def test_layout_faults(tmp_path):
 
 
 def test_a_real_file(shared):
-    banks = Banks({"RUN::config": ("event",)}, lambda _, tables: iter([Batch(0, tables["RUN::config"])]))
+    banks = Banks({"config": Bank(("RUN::config",), ("event",))}, lambda *given: iter([Batch(0, given[2]["config"])]))
     assert len(rows(shared / "data/clas12/no_dc_rows.hipo", InputKind({}, banks=banks))) == 101
+
+
+def test_the_old_magic_word_is_read_whole_and_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr("rayrec.io.formats.hipo.CHUNK_EVENTS", 64)
+    path = write(tmp_path / "a.hipo")
+    path.write_bytes(b"HREC" + path.read_bytes()[4:])
+    assert rows(path, kind()) == EXPECTED
+    source = Input(path=str(path))
+    parts = split_entries(str(path), source, kind(), None, 3)
+    tables = [batch.table for part in parts for batch in read_batches(str(path), source, kind(), None, part)]
+    assert len(parts) > 1 and pa.concat_tables(tables)["wire"].to_pylist() == [row[2] for row in EXPECTED]
+
+
+@pytest.mark.parametrize("banks", ["DC::hits", ["DC::hits"], {"hits": "DC::hits"}])
+def test_a_job_picks_another_bank(tmp_path, banks):
+    usual = kind().banks
+    other = replace(kind(), banks=usual.picking({"hits": "DC::raw"}))
+    assert rows(write(tmp_path / "a.hipo"), other, banks=banks) == EXPECTED
+    with pytest.raises(JobError, match="reads no 'DC::tdc'; it takes a bank for each of: config, hits"):
+        usual.picking("DC::tdc")

@@ -12,7 +12,7 @@ from rayrec.io.formats.text import open_text
 from rayrec.io.formats.text_numbers import MISSING, is_numeric
 from rayrec.io.readers import format_of
 
-_SIGNATURES = {b"PAR1": "parquet", b"root\0": "root", b"HIPO": "hipo"}
+_SIGNATURES = {b"PAR1": "parquet", b"root\0": "root", b"HIPO": "hipo", b"HREC": "hipo"}
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _BANK_SAMPLE_EVENTS = 10_000
 

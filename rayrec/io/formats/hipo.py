@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import struct
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -14,16 +13,18 @@ import numpy as np
 import oxihipo
 import pyarrow as pa
 
+from rayrec.core.arrays import Array, Arrays
 from rayrec.core.errors import DataError, InputError, LayoutError, suggest
-from rayrec.core.inputs import Banks, Batch
+from rayrec.core.inputs import Bank, Banks, Batch
 from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.formats.datafile import blamed_on, open_binary
+from rayrec.io.formats.hipo_layout import DAMAGED, MAGIC, OLD_MAGIC, FileLayout, RecordHeader, file_layout
 from rayrec.io.storage.temporary import temporary_folder
 from rayrec.io.storage.urls import is_local
 
 CHUNK_EVENTS = 1 << 14
-_HEADER_BYTES = 56
-_DAMAGED = "it is cut short, damaged or not a HIPO file"
+Stored = tuple[Array, Arrays]
+"""A bank's rows per event, and its columns."""
 
 
 def read_banks(url: str, banks: Banks, entries: range | None = None) -> Iterator[Batch]:
@@ -33,10 +34,11 @@ def read_banks(url: str, banks: Banks, entries: range | None = None) -> Iterator
         selection = _selection(url, chain, banks)
         for start, stop in (chunk for chunk in _chunks(chain) if entries is None or chunk[0] in entries):
             with blamed_on(url, f"entries {start} to {stop - 1} are damaged"):
-                tables = _tables(chain, selection, start, stop)
-            seen |= {bank for bank, table in tables.items() if table.num_rows}
+                stored = _read(chain, selection, start, stop)
+            seen |= stored.keys()
+            tables = {role: _table(part, stored, stop - start) for role, part in banks.parts.items()}
             try:
-                for batch in banks.decode(stop - start, tables):
+                for batch in banks.decode(banks.parts, stop - start, tables):
                     rows += batch.table.num_rows
                     skipped.update(batch.skipped)
                     entry = to_arrow(to_numpy(batch.table["entry"]) + start)
@@ -61,67 +63,53 @@ def sections(url: str) -> list[range]:
 
 @contextmanager
 def open_hipo(url: str, entries: range | None = None, dictionary_only: bool = False) -> Iterator[oxihipo.Chain]:
-    """oxihipo opens local paths only, and takes some as patterns, so it gets a plainly named link or copy."""
+    """oxihipo opens local paths only, takes some as patterns and knows one magic word, so it gets a link or a copy."""
     with temporary_folder("rayrec-hipo-") as folder:
         path = Path(folder, "input.hipo")
-        with open_binary(url, cache_type="none") as stream, blamed_on(url, _DAMAGED):
-            dictionary_end, trailer = _check_complete(url, stream)
-            stream.seek(0)
-            if dictionary_only:
-                path.write_bytes(stream.read(dictionary_end))
-            elif is_local(url):
+        with open_binary(url, cache_type="none") as stream, blamed_on(url, DAMAGED):
+            layout = file_layout(url, stream)
+            if is_local(url) and layout.magic != OLD_MAGIC and not dictionary_only:
                 path.symlink_to(Path(url).absolute())
             else:
                 with path.open("wb") as copy:
+                    stream.seek(len(MAGIC))
+                    copy.write(layout.magic.replace(OLD_MAGIC, MAGIC) + stream.read(layout.records - len(MAGIC)))
                     if entries is not None:
-                        _copy_records(stream, copy, dictionary_end, trailer, entries)
-                    shutil.copyfileobj(stream, copy, 32 << 20)
+                        _copy_records(stream, copy, layout, entries)
+                    if not dictionary_only:
+                        shutil.copyfileobj(stream, copy, 32 << 20)
             chain = oxihipo.open(path)
         with closing(chain):  # A Chain's own __exit__ breaks when there is an exception.
             yield chain
 
 
-def _copy_records(stream: IO[bytes], copy: IO[bytes], dictionary_end: int, trailer: int, entries: range) -> None:
+def _copy_records(stream: IO[bytes], copy: IO[bytes], layout: FileLayout, entries: range) -> None:
     """Copies up to the trailer, and leaves a hole after the header of each record that has none of the entries."""
-    copy.write(head := stream.read(dictionary_end))
-    first, order = 0, "<" if head.startswith(b"HIPO") else ">"
-    while stream.tell() < trailer:
-        copy.write(header := stream.read(_HEADER_BYTES))
-        words, events = struct.unpack_from(f"{order}I8xI", header)
-        if (rest := 4 * words - _HEADER_BYTES) < 0:
-            raise ValueError("a record is shorter than its header")
+    first = 0
+    while stream.tell() < layout.trailer:
+        header = RecordHeader.read(stream, layout.byte_order)
+        copy.write(header.packed(layout.byte_order))
         if first in entries:
-            copy.write(stream.read(rest))
+            copy.write(stream.read(header.body_bytes))
         else:
-            copy.seek(stream.seek(rest, os.SEEK_CUR))
-        first += events
+            copy.seek(stream.seek(header.body_bytes, os.SEEK_CUR))
+        first += header.events
 
 
-def _check_complete(url: str, stream: IO[bytes]) -> tuple[int, int]:
-    """Gives where the records start and end. oxihipo reads a file that is cut between two without a word."""
-    header = stream.read(_HEADER_BYTES)
-    if len(header) < _HEADER_BYTES or header[:4] not in (b"HIPO", b"OPIH"):
-        raise InputError(url, _DAMAGED)
-    order = "<" if header[:4] == b"HIPO" else ">"
-    header_words, index_bytes, dictionary_bytes, trailer = struct.unpack(f"{order}8xI4xI4xI12xQ8x", header)
-    if not trailer:
-        raise InputError(url, "it has no trailer, so its writer has not finished, or died")
-    size = stream.seek(0, 2)
-    stream.seek(min(trailer, size))
-    if trailer + _HEADER_BYTES > size or trailer + 4 * struct.unpack(f"{order}I", stream.read(4))[0] > size:
-        raise InputError(url, f"it is cut short: it has {size:,} bytes, and its last record starts at {trailer:,}")
-    return min(4 * header_words + index_bytes + dictionary_bytes, trailer), trailer
-
-
-def _selection(url: str, chain: oxihipo.Chain, banks: Banks) -> list[tuple[str, tuple[str, ...]]]:
+def _selection(url: str, chain: oxihipo.Chain, banks: Banks) -> dict[str, list[str]]:
+    """The columns to read, by bank."""
     if cause := banks.lacking(chain):
         raise LayoutError(url, cause)
-    for bank, names in banks.columns.items():
-        stored = chain.columns(bank)
-        for name in names:
-            if name not in stored:
-                raise LayoutError(url, f"bank {bank} has no column '{name}'; {suggest(name, stored)}")
-    return list(banks.columns.items())
+    selection = {}
+    for part in banks.parts.values():
+        stored = {bank: chain.columns(bank) for bank in part.names if bank in chain}
+        usable = {bank: own for bank, own in stored.items() if set(part.columns) <= set(own)}
+        if part.needed and not usable:
+            bank, own = next(iter(stored.items()))
+            name = next(name for name in part.columns if name not in own)
+            raise LayoutError(url, f"bank {bank} has no column '{name}'; {suggest(name, own)}")
+        selection |= {bank: [n for n in (*part.columns, *part.optional) if n in own] for bank, own in usable.items()}
+    return selection
 
 
 def _chunks(chain: oxihipo.Chain) -> Iterator[tuple[int, int]]:
@@ -135,16 +123,31 @@ def _chunks(chain: oxihipo.Chain) -> Iterator[tuple[int, int]]:
         yield start, chain.num_entries
 
 
-def _tables(
-    chain: oxihipo.Chain, selection: list[tuple[str, tuple[str, ...]]], start: int, stop: int
-) -> dict[str, pa.Table]:
-    tables = {}
-    for bank, offsets, columns in chain.read_columns(selection, start, stop, 1):
+def _read(chain: oxihipo.Chain, selection: dict[str, list[str]], start: int, stop: int) -> dict[str, Stored]:
+    stored = {}
+    for bank, offsets, columns in chain.read_columns(list(selection.items()), start, stop, 1):
         if len(offsets) - 1 != stop - start:
             raise ValueError("the index promises other events than the records hold")
-        arrays = {
-            "entry": to_arrow(np.repeat(np.arange(stop - start), np.diff(offsets))),
-            **{name: to_arrow(values) for name, values, _ in columns},
-        }
-        tables[bank] = pa.Table.from_arrays(list(arrays.values()), names=list(arrays))
-    return tables
+        if offsets[-1]:
+            stored[bank] = np.diff(offsets), {name: values for name, values, _ in columns}
+    return stored
+
+
+def _table(part: Bank, stored: dict[str, Stored], events: int) -> pa.Table:
+    """Each event's rows from the first of the part's banks that it has."""
+    served, pieces = np.zeros(events, dtype=bool), []
+    for choice, (counts, values) in ((n, stored[bank]) for n, bank in enumerate(part.names) if bank in stored):
+        if (counts[~served] > 0).any():
+            entry = np.arange(events).repeat(counts)
+            piece = {"entry": entry, "choice": np.full(len(entry), choice, np.int8)}
+            piece |= {name: values[name] for name in part.columns}
+            piece |= {n: np.broadcast_to(values.get(n, np.nan), entry.shape).astype(np.float32) for n in part.optional}
+            pieces.append({name: own[~served[entry]] for name, own in piece.items()} if pieces else piece)
+            served |= counts > 0
+    if not pieces:
+        types = dict.fromkeys(("entry", "choice", *part.columns), "int64") | dict.fromkeys(part.optional, "float32")
+        pieces = [{name: np.zeros(0, kind) for name, kind in types.items()}]
+    if len(pieces) > 1:
+        order = np.argsort(np.concatenate([piece["entry"] for piece in pieces]), kind="stable")
+        pieces = [{name: np.concatenate([piece[name] for piece in pieces])[order] for name in pieces[0]}]
+    return pa.table({name: to_arrow(values) for name, values in pieces[0].items()})

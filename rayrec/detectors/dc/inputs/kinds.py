@@ -1,30 +1,34 @@
 """The columns of each kind of input, and how their wires are read."""
 
+from collections.abc import Mapping
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, column
 from rayrec.core.errors import DataError
-from rayrec.core.inputs import EventShape, InputKind
+from rayrec.core.inputs import Banks, EventShape, InputKind
 from rayrec.detectors.dc.geometry import HIGHEST_WIRE, LOWEST_WIRE, WIRE_COLUMNS, WIRES
 from rayrec.detectors.dc.inputs import banks
 
-TRACKS = InputKind(dict.fromkeys(WIRE_COLUMNS, pa.float32()), shares_events=True, banks=banks.TRACKS)
-
+_WIRES = dict.fromkeys(WIRE_COLUMNS, pa.float32())
 _ROW = {"sector": pa.int32(), "superlayer": pa.int32(), "cluster": pa.int64(), "wire": pa.float32()}
-_LABELLED = _ROW | {"true_track": pa.float64()}  # A float, so that the cell may be empty.
-_SHAPE = EventShape("sector", "superlayer")
+_LABEL = pa.float64()  # So that the cell may be empty.
 
-TRAINING = {
-    "tracks": TRACKS,
-    "clusters": InputKind(_LABELLED, grouped=True, shape=_SHAPE, banks=banks.TRUE_CLUSTERS),
-    "hits": InputKind(_LABELLED, grouped=True, shape=_SHAPE, banks=banks.TRUE_HITS),
-}
-RECONSTRUCTION = {
-    "tracks": TRACKS,
-    "clusters": InputKind(_ROW, grouped=True, shape=_SHAPE, banks=banks.CLUSTERS),
-    "hits": InputKind(_ROW, grouped=True, shape=_SHAPE, banks=banks.HITS),
-}
+
+def _kinds(stored: Mapping[str, Banks], **labels: pa.DataType) -> dict[str, InputKind]:
+    whole_events = partial(InputKind, _ROW, grouped=True, shape=EventShape("sector", "superlayer"))
+    return {
+        "tracks": InputKind(_WIRES, shares_events=True, banks=stored["tracks"]),
+        "clusters": whole_events({"slope": pa.float32()} | labels, banks=stored["clusters"]),
+        "hits": whole_events({"layer": pa.float32()} | labels, banks=stored["hits"]),
+    }
+
+
+RECONSTRUCTION = _kinds(banks.RECONSTRUCTION)
+TRAINING = _kinds(banks.TRAINING, true_track=_LABEL)
+EVALUATION = _kinds(banks.EVALUATION, true_track=_LABEL, ai_track=_LABEL)
 
 
 def wire_rows(table: pa.Table) -> Array:
