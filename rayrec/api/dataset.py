@@ -50,7 +50,7 @@ def read(
     shared = shared_runs(matches)
     files = [Part(match, source, columns, match.run in shared) for match in matches]
     parts = [part for own in split_files(files, _PART_BYTES, _PART_BYTES) for part in own]
-    from rayrec.engine.datasource import read_events
+    from rayrec.engine.data.datasource import read_events
 
     return read_events([partial(_tables, part) for part in parts])
 

@@ -20,7 +20,7 @@ class RayEngine:
     def run(self, pipeline: Pipeline[U, R], emit: Callable[[Event], None]) -> Iterator[tuple[int, R | Failure]]:
         self._connect()
         from rayrec.engine.capacity import Need
-        from rayrec.engine.pipeline import run_pipeline
+        from rayrec.engine.data.pipeline import run_pipeline
 
         return run_pipeline(pipeline, Need(1, pipeline.cpus, pipeline.gpus, emit, can_grow=not self._private))
 

@@ -4,10 +4,9 @@ Its workers form teams of `training.workers`, which train different networks sid
 make every team wait for the slowest, so progress, checkpoints and results go through the request's folder.
 """
 
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 
@@ -20,6 +19,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from rayrec.core.errors import DataError, RayrecError, StorageError
 from rayrec.core.method import Fitted
+from rayrec.engine.background import in_background
 from rayrec.engine.capacity import Need, slots
 from rayrec.engine.rendezvous import FileRendezvous
 from rayrec.engine.watchdog import watched
@@ -42,7 +42,7 @@ def train(request: TrainingRequest, emit: Callable[[Event], None], private: bool
     need = Need(options.workers, cpus, options.gpus, emit, can_grow=not private)
     need.check(has_started=False)
     teams = max(1, min(len(names), sum(slots(cpus, options.gpus)) // options.workers))
-    run = _in_background(_trainer(request, teams, cpus, private).fit)
+    run = in_background(_trainer(request, teams, cpus, private).fit)
     # The results are taken as soon as they are there, since Ray Train takes seconds more to end.
     while True:
         has_ended = bool(wait([run], PROGRESS_SECONDS / 2).done)
@@ -64,20 +64,6 @@ def train(request: TrainingRequest, emit: Callable[[Event], None], private: bool
         if running := {name: epochs for name, epochs in shown.items() if request.url(name, "result") not in present}:
             done, epochs = map(sum, zip(*running.values(), strict=True))
             emit(Progress(f"Training {', '.join(running)}", done, epochs))
-
-
-def _in_background(action: Callable[[], object]) -> Future[object]:
-    """An executor's thread would keep the driver from ending."""
-    future = Future[object]()
-
-    def run() -> None:
-        try:
-            future.set_result(action())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def _trainer(request: TrainingRequest, teams: int, cpus: float, private: bool) -> DataParallelTrainer:

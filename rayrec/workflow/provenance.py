@@ -13,7 +13,7 @@ from rayrec.io.storage.urls import Entry, list_files, stat
 from rayrec.report.sections import flatten
 from rayrec.version import __version__
 from rayrec.workflow.model_folder import read_manifest
-from rayrec.workflow.reconstruct.ledger import Ledger
+from rayrec.workflow.reconstruct.bookkeeping.ledger import Ledger
 
 
 def stamp(settings: TaskSettings) -> Json:

@@ -73,7 +73,7 @@ def test_blocks_reach_the_sink_whole_and_in_order_and_a_unit_fails_alone(engine,
 
 
 def test_rays_statistics_name_the_stages_and_count_the_rows(engine):
-    from rayrec.engine.pipeline import dataset_of
+    from rayrec.engine.data.pipeline import dataset_of
 
     dataset = dataset_of(doubling([1, 2, 5, 7]), [[0, 1], [2, 3]]).materialize()
     assert dataset.count() == 15_000

@@ -14,7 +14,7 @@ from rayrec.cli.commands import app
 from rayrec.detectors import get_detector
 from rayrec.io.storage.publish import Draft
 from rayrec.workflow.job.load import load_job
-from rayrec.workflow.reconstruct import publisher
+from rayrec.workflow.reconstruct.bookkeeping import publisher
 from tests.inprocess import submit_in_process
 from tests.lab import Lab
 

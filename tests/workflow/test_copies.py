@@ -9,7 +9,7 @@ import pytest
 
 import rayrec
 from rayrec.io.storage import urls
-from rayrec.workflow.reconstruct import copies
+from rayrec.workflow.reconstruct.bookkeeping import copies
 from tests.inprocess import submit_in_process
 
 

@@ -17,7 +17,7 @@ from rayrec.workflow import parts
 from rayrec.workflow.context import Context
 from rayrec.workflow.job.load import load_job
 from rayrec.workflow.planning import plan_job
-from rayrec.workflow.reconstruct import publisher
+from rayrec.workflow.reconstruct.bookkeeping import publisher
 from rayrec.workflow.runner import run_job
 from tests.inprocess import InProcessEngine, submit_in_process
 from tests.io.reading import shrink_batches

@@ -5,7 +5,7 @@ import pytest
 from rayrec.core.errors import JobError
 from rayrec.io.storage.owned import OwnedFiles
 from rayrec.workflow.recipe import changes, differences
-from rayrec.workflow.reconstruct.ledger import Ledger
+from rayrec.workflow.reconstruct.bookkeeping.ledger import Ledger
 
 
 def test_differences_name_the_setting():

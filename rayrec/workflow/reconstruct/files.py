@@ -13,9 +13,9 @@ from rayrec.io.storage.urls import is_local, list_files, remove
 from rayrec.workflow.context import Context
 from rayrec.workflow.parts import Part, split_files
 from rayrec.workflow.pipeline import Failure, Pipeline, each
+from rayrec.workflow.reconstruct.bookkeeping.publisher import Published, Publisher
 from rayrec.workflow.reconstruct.outputs import Outputs, Results
 from rayrec.workflow.reconstruct.plan import FileWork, ReconstructPlan
-from rayrec.workflow.reconstruct.publisher import Published, Publisher
 from rayrec.workflow.reconstruct.stages import Inference, Models, Unit, read_events
 
 MOST_THREADS_PER_FILE = 4

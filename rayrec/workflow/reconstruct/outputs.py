@@ -24,8 +24,8 @@ from rayrec.report.sections import statuses
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.pipeline import Failed, Sink
 from rayrec.workflow.provenance import file_facts, stamp
+from rayrec.workflow.reconstruct.bookkeeping.publisher import Drafted, Published, Publisher
 from rayrec.workflow.reconstruct.plan import FileWork
-from rayrec.workflow.reconstruct.publisher import Drafted, Published, Publisher
 from rayrec.workflow.reconstruct.stages import Models, Unit
 
 MOST_RUNS_PER_FILE = 10_000

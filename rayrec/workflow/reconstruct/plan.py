@@ -17,7 +17,7 @@ from rayrec.io.storage.publish import read_json
 from rayrec.io.storage.urls import Entry, is_local
 from rayrec.workflow.inputs import find_files, no_input, probe_first, shared_runs
 from rayrec.workflow.job.load import Document
-from rayrec.workflow.reconstruct.ledger import FAILED, Holding, Holdings, Ledger, Mark, outputs_digest
+from rayrec.workflow.reconstruct.bookkeeping.ledger import FAILED, Holding, Holdings, Ledger, Mark, outputs_digest
 from rayrec.workflow.reconstruct.models import ModelChoice, choose_models, model_for
 from rayrec.workflow.reconstruct.recipes import SIDE_FILE_CHANGED, Recipes, conditions_digest
 from rayrec.workflow.status import Plan, RunStatus, State, Upstream, joined, status_of

@@ -11,7 +11,7 @@ from rayrec.core.settings import ReconstructSettings
 from rayrec.io.storage.publish import read_json
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.recipe import changes, recipe_of
-from rayrec.workflow.reconstruct.ledger import Ledger
+from rayrec.workflow.reconstruct.bookkeeping.ledger import Ledger
 from rayrec.workflow.reconstruct.models import ModelChoice
 
 SIDE_FILE_CHANGED = "the run's entry in a side file changed"

@@ -16,13 +16,13 @@ from rayrec.report.sections import statuses
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Result
 from rayrec.workflow.pipeline import Failure, each
-from rayrec.workflow.reconstruct import copies
-from rayrec.workflow.reconstruct.catalogue import Catalogue
+from rayrec.workflow.reconstruct.bookkeeping import copies
+from rayrec.workflow.reconstruct.bookkeeping.catalogue import Catalogue
+from rayrec.workflow.reconstruct.bookkeeping.ledger import FORMAT_VERSION, Holdings, Ledger, is_of_results, unit_of
+from rayrec.workflow.reconstruct.bookkeeping.publisher import Published, Publisher
 from rayrec.workflow.reconstruct.files import reconstruct_files
-from rayrec.workflow.reconstruct.ledger import FORMAT_VERSION, Holdings, Ledger, is_of_results, unit_of
-from rayrec.workflow.reconstruct.monitor import monitor, run_warnings, stale_warnings
+from rayrec.workflow.reconstruct.monitoring.report import monitor, run_warnings, stale_warnings
 from rayrec.workflow.reconstruct.plan import FileWork, ReconstructPlan
-from rayrec.workflow.reconstruct.publisher import Published, Publisher
 from rayrec.workflow.reconstruct.stages import Models
 
 

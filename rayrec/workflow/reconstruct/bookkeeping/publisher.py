@@ -14,10 +14,10 @@ from rayrec.io.fingerprint import Fingerprint
 from rayrec.io.parquet_output import read_footer
 from rayrec.io.storage.publish import Draft, write_bytes, write_json
 from rayrec.io.storage.urls import Entry, filesystem, remove, stat
-from rayrec.workflow.reconstruct.catalogue import Catalogue, card_of
-from rayrec.workflow.reconstruct.copies import refusal, why_a_copy
-from rayrec.workflow.reconstruct.earlier_version import Fates, fates
-from rayrec.workflow.reconstruct.ledger import (
+from rayrec.workflow.reconstruct.bookkeeping.catalogue import Catalogue, card_of
+from rayrec.workflow.reconstruct.bookkeeping.copies import refusal, why_a_copy
+from rayrec.workflow.reconstruct.bookkeeping.earlier_version import Fates, fates
+from rayrec.workflow.reconstruct.bookkeeping.ledger import (
     FORMAT_VERSION,
     Holding,
     Ledger,

@@ -14,7 +14,7 @@ from rayrec.report.folder import report_files, write_report
 from rayrec.report.sections import cut_flow_section, status_section, warnings_section
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Progress, Result
-from rayrec.workflow.reconstruct.ledger import Holdings, Ledger, tallies_from_json
+from rayrec.workflow.reconstruct.bookkeeping.ledger import Holdings, Ledger, tallies_from_json
 from rayrec.workflow.reconstruct.plan import ReconstructPlan
 from rayrec.workflow.reconstruct.stages import Models
 

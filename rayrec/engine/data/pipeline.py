@@ -3,7 +3,6 @@
 A `Datasink` would keep all of a task's blocks in memory, and report nothing until the whole job has ended.
 """
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,10 +18,11 @@ from ray import cloudpickle
 from ray.data import DataContext, Dataset
 from ray.exceptions import RayError
 
-from rayrec.engine import task
-from rayrec.engine.blocks import from_report
+from rayrec.engine.background import in_background
 from rayrec.engine.capacity import Need, slots
-from rayrec.engine.datasource import read_events
+from rayrec.engine.data import task
+from rayrec.engine.data.blocks import from_report
+from rayrec.engine.data.datasource import read_events
 from rayrec.workflow.pipeline import Failure, Pipeline
 
 U = TypeVar("U")
@@ -95,22 +95,18 @@ def _configure(context: DataContext) -> None:
 
 def _results(dataset: Dataset, need: Need) -> Iterator[tuple[int, Any]]:
     """A thread waits for them, so that this one can see meanwhile whether the cluster has any node for the work."""
-    arrived, is_wanted, has_started = SimpleQueue[list[Any] | BaseException | None](), True, False
+    arrived, is_wanted, has_started = SimpleQueue[list[Any] | None](), True, False
 
     def fetch() -> None:
-        try:
-            for bundle in dataset.iter_internal_ref_bundles():
-                if not is_wanted:
-                    return
-                for block in bundle.block_refs:
-                    with suppress(RayError):  # Its node died before the result was fetched.
-                        arrived.put(from_report(ray.get(block)))
-            arrived.put(None)
-        except BaseException as error:
-            arrived.put(error)
+        for bundle in dataset.iter_internal_ref_bundles():
+            if not is_wanted:
+                return
+            for block in bundle.block_refs:
+                with suppress(RayError):  # Its node died before the result was fetched.
+                    arrived.put(from_report(ray.get(block)))
 
     need.check(has_started)
-    threading.Thread(target=fetch, daemon=True).start()
+    (fetching := in_background(fetch)).add_done_callback(lambda _: arrived.put(None))
     try:
         while True:
             try:
@@ -118,9 +114,8 @@ def _results(dataset: Dataset, need: Need) -> Iterator[tuple[int, Any]]:
             except Empty:
                 need.check(has_started)
                 continue
-            if isinstance(results, BaseException):
-                raise results
             if results is None:
+                fetching.result()
                 return
             has_started = True
             yield from results

@@ -8,8 +8,8 @@ import pyarrow as pa
 from rayrec.io.fingerprint import Fingerprint
 from rayrec.io.overlap import overlap
 from rayrec.io.parquet_output import event_range
-from rayrec.workflow.reconstruct.copies import read_fingerprint
-from rayrec.workflow.reconstruct.ledger import Holding, Ledger
+from rayrec.workflow.reconstruct.bookkeeping.copies import read_fingerprint
+from rayrec.workflow.reconstruct.bookkeeping.ledger import Holding, Ledger
 
 
 @dataclass

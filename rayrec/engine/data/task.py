@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from rayrec.engine.blocks import Message, from_row, to_report, to_row
+from rayrec.engine.data.blocks import Message, from_row, to_report, to_row
 from rayrec.engine.watchdog import watched
 from rayrec.workflow.pipeline import Block, Failure, Pipeline, Writing, attempt, each, read_through_faults
 

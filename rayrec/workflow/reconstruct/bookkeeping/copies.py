@@ -21,8 +21,8 @@ from rayrec.io.overlap import overlap
 from rayrec.io.parquet_output import read_footer
 from rayrec.io.storage.publish import write_bytes
 from rayrec.io.storage.urls import read_bytes, remove, stat
-from rayrec.workflow.reconstruct.catalogue import MOST_LARGER, Catalogue, card_of
-from rayrec.workflow.reconstruct.ledger import Holding, Holdings, Ledger, fingerprint_name, unit_of
+from rayrec.workflow.reconstruct.bookkeeping.catalogue import MOST_LARGER, Catalogue, card_of
+from rayrec.workflow.reconstruct.bookkeeping.ledger import Holding, Holdings, Ledger, fingerprint_name, unit_of
 
 _DAMAGED = (FileNotFoundError, ValueError, EOFError)
 

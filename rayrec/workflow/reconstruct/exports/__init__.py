@@ -1,0 +1,1 @@
+"""Further formats, made from the published outputs."""

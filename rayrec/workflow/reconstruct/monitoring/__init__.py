@@ -1,0 +1,1 @@
+"""Each run's counts and verdict, and the monitoring report."""
