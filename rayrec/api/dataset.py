@@ -36,7 +36,7 @@ def read(
     """A `ray.data.Dataset` of the files that match a path, with `run` and `event` first. No block parts an event.
 
     It has the columns that a `model`, or any model of a `detector`, reads for one `kind` of input. With neither, it has
-    every column of plain numbers. The keys are those of a job's input: `columns`, `format`, `tree` and `decimal`.
+    every column of plain numbers. The keys are those of a job's input, such as `columns` and `channel`.
     """
     try:
         source = Input.model_validate({"path": os.fspath(path)} | keys)
@@ -44,6 +44,7 @@ def read(
         raise JobError(f"read(): {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
     if not (matches := Pattern(source.path).matches()):
         raise no_input("path", source)
+    matches = Pattern(source.path).joined_by_run(matches) if source.coincidence else matches
     kinds = model.inputs if model else get_detector(detector).recognised_inputs() if detector else {}
     columns = _choose(kinds, kind, matches[0].entry.url, source) if kinds or kind else InputKind({})
     columns = columns if columns.required else _numbers(matches[0].entry.url, source)
@@ -80,8 +81,10 @@ def _numbers(url: str, source: Input) -> InputKind:
         for column in listing.columns
         if column.name in listing.scalars and source.tree in (None, listing.name)
     }
-    chosen = {name: stored.get(own, pa.float64()) for name, own in source.columns.items() if name not in _KEYS}
-    return InputKind(chosen or {n: t for n, t in stored.items() if n.lower() not in _KEYS}, shares_events=True)
+    kinds = {} if source.units else stored  # A length may become fractional.
+    chosen = {name: kinds.get(own, pa.float64()) for name, own in source.columns.items() if name not in _KEYS}
+    types = chosen or {name: kinds.get(name, pa.float64()) for name in stored if name.lower() not in _KEYS}
+    return InputKind(types, shares_events=True, lengths=tuple(source.units or ()))
 
 
 def _tables(part: Part) -> Iterator[pa.Table]:

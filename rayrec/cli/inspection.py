@@ -8,20 +8,25 @@ from typing import Any, get_args
 
 import yaml
 
+from rayrec.cli.guessing import (
+    Guess,
+    any_channel,
+    for_readings,
+    for_run_table,
+    id_columns,
+    is_bookkeeping,
+    with_position,
+)
 from rayrec.core.errors import JobError
 from rayrec.core.inputs import InputKind
 from rayrec.core.settings import resolve_path
 from rayrec.detectors import detector_names, get_detector
-from rayrec.io.formats.columns import folded
 from rayrec.io.formats.contents import Contents, Listing, list_contents
+from rayrec.io.formats.request import folded, stem
 from rayrec.io.storage.urls import is_local, list_files, stat
 from rayrec.workflow.provenance import describe_provenance
 
 _MOST_SHOWN = 200
-_ID_NAMES = {
-    "event": re.compile(r"(?:event|evt|ev|trigger|trig|trg)(?:id|no|nr|num|number)?|i(?:event|evt|ev)"),
-    "run": re.compile(r"run(?:id|no|nr|num|number)?|irun"),
-}
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class _Suggestion:
     fits: list[_Candidate]
     keys: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    per_channel: bool = False
 
 
 def describe(url: str) -> str:
@@ -56,7 +62,7 @@ def _describe_file(url: str, typed: str) -> list[str]:
     for listing in contents.listings:
         if listing.rows != 0 or contents.format != "hipo":
             lines += ["", *_listed(listing)]
-    return [*lines, "", *_advice(typed, contents)]
+    return [*lines, "", *(_as_run_table(url, typed, contents) or _advice(url, typed, contents))]
 
 
 def _printable(line: str) -> str:
@@ -75,25 +81,21 @@ def _listed(listing: Listing) -> list[str]:
     ]
 
 
-def _advice(path: str, contents: Contents) -> list[str]:
-    suggestion = _for_banks(contents) if contents.format == "hipo" else _for_tables(contents)
+def _advice(url: str, path: str, contents: Contents) -> list[str]:
+    suggestion = _for_banks(contents) if contents.format == "hipo" else _for_tables(url, contents)
     if not suggestion.fits:
         return ["It looks like no detector's input.", *suggestion.notes]
     best, *others = suggestion.fits
-    pattern = _pattern(path)
+    pattern = _pattern(any_channel(path) if suggestion.per_channel else path, suggestion.per_channel)
     block = {"detector": best.detector, "inputs": {best.name: {"path": pattern, **contents.keys, **suggestion.keys}}}
     notes = [
         f"{best.name}: {best.meaning}",
         *(f"Or `{other.name}` of `{other.detector}`: {other.meaning}" for other in others),
         *suggestion.notes,
-        *(["The path is relative to the job file."] if is_local(path) and not path.startswith(("/", "~")) else []),
+        *_about(path),
     ]
-    return [
-        f"It {'looks like' if best.kind.required else 'may be'} the `{best.name}` input of `{best.detector}`:",
-        "",
-        *_yaml(block).splitlines(),
-        *(f"# {note}" for note in notes),
-    ]
+    verb = "looks like" if best.kind.required else "may be"
+    return _shown(f"It {verb} the `{best.name}` input of `{best.detector}`:", block, notes)
 
 
 def _yaml(block: dict[str, Any]) -> str:
@@ -101,11 +103,13 @@ def _yaml(block: dict[str, Any]) -> str:
     return yaml.safe_dump(block, sort_keys=False, allow_unicode=legible, width=10_000)
 
 
-def _pattern(path: str) -> str:
+def _pattern(path: str, labelled_only: bool) -> str:
     """Puts `{run}` for a number that follows the word, or else for the only number in the file's name."""
     name_start = path.rfind("/") + 1
     labelled = list(re.finditer(r"(?<![a-z])run[-_ =]?([0-9]+)", path, re.IGNORECASE))
-    numbers = labelled[-1:] or list(re.compile(r"([0-9]{3,})").finditer(path, name_start))
+    numbers = (
+        labelled[-1:] if labelled or labelled_only else list(re.compile(r"([0-9]{3,})").finditer(path, name_start))
+    )
     if len(numbers) != 1:
         return path
     return f"{path[: numbers[0].start(1)]}{{run}}{path[numbers[0].end(1) :]}"
@@ -136,59 +140,81 @@ def _for_banks(contents: Contents) -> _Suggestion:
     return suggestion
 
 
-def _for_tables(contents: Contents) -> _Suggestion:
+def _for_tables(url: str, contents: Contents) -> _Suggestion:
     candidates = _candidates()
     listings = sorted(contents.listings, key=lambda listing: -listing.rows)
     for candidate in candidates:
         for listing in listings:
             if (columns := _mapping(candidate.kind, listing)) is None:
                 continue
-            keys: dict[str, Any] = {"tree": listing.name} if len(listings) > 1 else {}
+            keys = _table_keys(contents, listing)
+            found = Guess({"columns": columns} if columns else {}, _id_notes(candidate, listing))
+            if not candidate.kind.required:
+                found = for_readings(url, contents.keys | keys, listing, found)
+            elif any("[" in name for name in columns.values()) and not candidate.kind.gaps:
+                found = with_position(url, contents.keys | keys, candidate.kind, found)
             alike = [other for other in candidates if other.kind.required == candidate.kind.required]
             fits = [candidate, *(other for other in alike if other is not candidate)]
-            return _Suggestion(fits, keys | ({"columns": columns} if columns else {}), _notes(candidate, listing))
+            return _Suggestion(fits, keys | found.keys, found.notes, found.per_channel)
     return _Suggestion([])
+
+
+def _table_keys(contents: Contents, listing: Listing) -> dict[str, Any]:
+    return {"sheet" if contents.format == "xlsx" else "tree": listing.name} if len(contents.listings) > 1 else {}
 
 
 def _mapping(kind: InputKind, listing: Listing) -> dict[str, str] | None:
     """The `columns` that make a table fit a kind of input, or None if none do."""
-    plain = set(map(folded, listing.scalars))
-    arrays = {folded(column.name): column.name for column in listing.columns if column.dimensions == 1}
-    ids = _ids(listing)
-    columns = {name: stored for name, stored in ids.items() if name not in plain}
-    for name in kind.required:
-        if folded(name) in plain:
-            continue
-        numbered = re.fullmatch(r"(.+?)_?([1-9][0-9]*)", name)
-        array = numbered and (arrays.get(folded(numbered[1])) or arrays.get(folded(numbered[1]) + "s"))
-        if not numbered or not array:
-            return None
-        columns[name] = f"{array}[{int(numbered[2]) - 1}]"
+    ids = id_columns(listing)
+    columns = {name: stored for name, stored in ids.items() if folded(stored) != name}
+    readings = [column for column in listing.columns if column.numeric and column.name not in ids.values()]
     if not kind.required:
-        readings = [column for column in listing.columns if column.numeric and column.name not in ids.values()]
         return columns if len(readings) > 1 or any(column.dimensions for column in readings) else None
-    return columns
+    found = {name: _spelling(name, kind, listing) for name in [*kind.required, *kind.optional]}
+    if not all(found[name] for name in kind.required):
+        return None
+    # A DAQ's file may have the true x too, but then it has readings as well.
+    used = {stem(spelling) for spelling in found.values() if spelling}
+    is_loose = any(folded(stem(found[name] or "")) + "0" == name for name in kind.required)
+    if is_loose and sum(column.name not in used and not is_bookkeeping(column.name) for column in readings) > 1:
+        return None
+    return columns | {name: stored for name, stored in found.items() if stored and folded(stored) != folded(name)}
 
 
-def _ids(listing: Listing) -> dict[str, str]:
-    """The columns that seem to hold the event and run numbers, where only one does."""
-    found, scalars = {}, listing.scalars
-    for name, pattern in _ID_NAMES.items():
-        matches = [stored for stored in scalars if folded(stored) == name]
-        matches = matches or [stored for stored in scalars if pattern.fullmatch(folded(stored.rpartition(".")[2]))]
-        if len(matches) == 1:
-            found[name] = matches[0]
-    return found
+def _spelling(name: str, kind: InputKind, listing: Listing) -> str | None:
+    """A column of that name; `x` for `x0`; the first of a vector of tracks; or `wires[0]` for `wire_1`."""
+    by_name = {folded(column.name): column for column in listing.columns if column.numeric and column.dimensions < 2}
+    column = by_name.get(folded(name)) or by_name.get(folded(name.removesuffix("0")))
+    if column and (name in kind.gaps or not column.dimensions):
+        return column.name + "[0]" * column.dimensions
+    if numbered := re.fullmatch(r"(.+?)_?([1-9][0-9]*)", name):
+        column = by_name.get(folded(numbered[1])) or by_name.get(folded(numbered[1]) + "s")
+        return f"{column.name}[{int(numbered[2]) - 1}]" if column and column.dimensions else None
+    return None
 
 
-def _notes(candidate: _Candidate, listing: Listing) -> list[str]:
-    ids = _ids(listing)
+def _id_notes(candidate: _Candidate, listing: Listing) -> list[str]:
+    ids = id_columns(listing)
     notes = [f"Check that '{stored}' is the {name} number." for name, stored in ids.items() if folded(stored) != name]
     if "event" not in ids:
         otherwise = "" if candidate.kind.grouped else ", or else the row number stands for it"
         notes.append(f"Name the column of event numbers under `columns`, as `event`{otherwise}.")
-    array = next((column for column in listing.columns if column.numeric and column.dimensions), None)
-    if array and not candidate.kind.required:
-        example = _yaml({"NAME": array.name + "[0]" * array.dimensions}).strip()
-        notes.append(f"Give each array element that you need a name under `columns`, as in {example}")
     return notes
+
+
+def _as_run_table(url: str, path: str, contents: Contents) -> list[str]:
+    takers = [name for name in detector_names() if "run_table" in get_detector(name).train_settings.model_fields]
+    for listing in contents.listings if takers and contents.format != "hipo" else ():
+        keys = contents.keys | _table_keys(contents, listing)
+        if (found := for_run_table(url, keys, listing)) is not None:
+            block = {"detector": takers[0], "run_table": {"path": path, **keys, **found.keys}}
+            return _shown("It looks like a run table, for training:", block, [*found.notes, *_about(path)])
+    return []
+
+
+def _about(path: str) -> list[str]:
+    return ["The path is relative to the job file."] if is_local(path) and not path.startswith(("/", "~")) else []
+
+
+def _shown(heading: str, block: dict[str, Any], notes: list[str]) -> list[str]:
+    return [heading, "", *_yaml(block).splitlines(), *(f"# {note}" for note in notes)]

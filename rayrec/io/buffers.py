@@ -1,5 +1,7 @@
 """Numbers between Arrow and NumPy. `pa.array` and `to_numpy` would import pandas, at 0.3 s a process."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 
@@ -16,3 +18,7 @@ def to_arrow(values: Array, valid: Array | None = None) -> pa.Array:
 def to_numpy(column: pa.ChunkedArray) -> Array:
     """A read-only view of a column that has no nulls."""
     return np.from_dlpack(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+
+
+def empty_table(types: Mapping[str, pa.DataType]) -> pa.Table:
+    return pa.Table.from_arrays([pa.nulls(0, kind) for kind in types.values()], names=list(types))

@@ -1,7 +1,8 @@
 """Regroups streams of rows: into even batches, by run, and into whole events."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from itertools import chain, count, groupby, islice
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from rayrec.io.storage.temporary import temporary_folder
 
 MOST_EVENT_ROWS = 1_000_000
 _FAN_IN = 64
+_MOST_HELD_BYTES = 16 << 20
 
 Key = tuple[int, ...]
 
@@ -128,22 +130,54 @@ def sorted_on_disk(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """A merge sort by run and event, through temporary files, that holds about one batch in memory."""
     with temporary_folder("rayrec-sort-") as folder:
         paths = (Path(folder, str(number)) for number in count())
-        files = [_spill(iter([sort_rows(table)]), next(paths)) for table in tables]
+        stretches = groupby(_ascending(map(sort_rows, tables)), itemgetter(0))
+        files = [_spill(map(itemgetter(1), stretch), next(paths), _block_rows()) for _, stretch in stretches]
         while len(files) > _FAN_IN:
             groups = [files[start : start + _FAN_IN] for start in range(0, len(files), _FAN_IN)]
-            files = [_spill(_merged(group), next(paths)) for group in groups]
+            files = [_spill(_merged(group), next(paths), _block_rows()) for group in groups]
         yield from gathered(_merged(files))
+
+
+def in_key_order(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Sorts by run and event, in memory if there is only about one batch."""
+    rest = gathered(tables)
+    start = list(islice(rest, 2))
+    yield from map(sort_rows, start) if len(start) < 2 else sorted_on_disk(chain(start, rest))
+
+
+def after_the_last(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Gives nothing before all tables are made, so that their maker may still give up. Most then wait on disk."""
+    rest, start, size = iter(tables), [], 0
+    while size <= _MOST_HELD_BYTES and (table := next(rest, None)) is not None:
+        start.append(table)
+        size += table.nbytes
+    if size <= _MOST_HELD_BYTES:
+        yield from start
+        return
+    with temporary_folder("rayrec-events-") as folder:
+        later = [_unspilled(_spill(chain([more], rest), Path(folder, "0"), None)) for more in islice(rest, 1)]
+        yield from chain(start, *later)
+
+
+def _ascending(tables: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
+    """Numbers sorted tables by the stretch, which goes on while they follow each other in order."""
+    stretch = 0
+    last: Key = ()
+    for table in tables:
+        stretch += _key(table, 0) < last
+        last = _key(table, -1)
+        yield stretch, table
 
 
 def _block_rows() -> int:
     return max(1, BATCH_ROWS // _FAN_IN)
 
 
-def _spill(tables: Iterator[pa.Table], path: Path) -> Path:
+def _spill(tables: Iterator[pa.Table], path: Path, block_rows: int | None) -> Path:
     first = next(tables)
     with path.open("wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
         for table in chain([first], tables):
-            writer.write_table(table, max_chunksize=_block_rows())
+            writer.write_table(table, max_chunksize=block_rows)
     return path
 
 

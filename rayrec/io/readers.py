@@ -1,23 +1,24 @@
 """Input files of any format as streams of typed Arrow batches."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rayrec.core.errors import InputError, LayoutError
-from rayrec.core.inputs import Banks, Batch, InputKind
-from rayrec.core.settings import Input
-from rayrec.io.buffers import to_arrow, to_numpy
+from rayrec.core.input_settings import Input
+from rayrec.core.inputs import AS_STORED, KEPT, Banks, Batch, InputKind
+from rayrec.io.buffers import empty_table, to_arrow, to_numpy
 from rayrec.io.counter_wrap import regrouped
-from rayrec.io.formats.columns import Column, Request, typed_tables
-from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, DataFile, IndexedFile, entries_from, ranges_between
-from rayrec.io.formats.parquet import open_parquet
-from rayrec.io.formats.text import open_text
+from rayrec.io.formats.columns import Column, typed_tables
+from rayrec.io.formats.datafile import BATCH_ROWS, DataFile, IndexedFile, ranges_between
+from rayrec.io.formats.memory import MemoryTable
+from rayrec.io.formats.opening import format_of, open_table, open_tables
+from rayrec.io.formats.request import Request, settled
 from rayrec.io.grouping import (
     by_run,
     event_starts,
@@ -28,16 +29,10 @@ from rayrec.io.grouping import (
     sorted_on_disk,
     whole_events,
 )
-from rayrec.io.storage.urls import without_query
-
-MOST_SIDE_TABLE_ROWS = 10_000_000
-_TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".dat", ".tab")
-ENDINGS = {
-    "parquet": (".parquet", ".parq", ".pq"),
-    "csv": (*_TEXT_ENDINGS, *(f"{ending}.gz" for ending in _TEXT_ENDINGS)),
-    "root": (".root",),
-    "hipo": (".hipo",),
-}
+from rayrec.io.hits.by_time import TIME, Coincidences
+from rayrec.io.hits.by_trigger import check_layout, events_by_trigger
+from rayrec.io.hits.channels import Hits
+from rayrec.io.side_tables import read_side_table as _read_side_table
 
 
 @dataclass(frozen=True)
@@ -48,36 +43,42 @@ class Probe:
 
 
 def read_batches(
-    url: str, source: Input, kind: InputKind, run: int | None, entries: range | None = None
+    url: str, source: Input, kind: InputKind, run: int | None, entries: range | None = None, more: Sequence[str] = ()
 ) -> Iterator[Batch]:
     """Streams a file as at least one batch, or else one of the ranges that `split_entries` gave.
 
-    `run` is the number in its path; without one, the file says, or it is 0.
+    `run` is the number in its path; without one, the file says, or it is 0. With `coincidence`, the run may have
+    `more` files.
     """
     if banks := _banks(url, source, kind):
         from rayrec.io.formats.hipo import read_banks
 
         batches = read_banks(url, banks, entries)
         if entries is None:
-            nothing = _empty({"event": pa.int64(), **kind.required, "entry": pa.int64()})
+            nothing = empty_table({"event": pa.int64(), **kind.required, "entry": pa.int64()})
             yield next(batches, Batch(run or 0, nothing))
         yield from batches
         return
-    request = _request(kind, source.columns, with_run=run is None)
-    with _open(url, request, source) as file:
-        yield from _batches(file, request.find(file), kind, run or 0, entries)
+    request = _request(url, source, kind, with_run=run is None)
+    if source.coincidence:
+        yield from _by_time(Coincidences(partial(open_tables, [url, *more], request), request), kind, run or 0)
+        return
+    with open_table(url, request) as file:
+        yield from _batches(file, request, kind, run or 0, entries)
 
 
 def split_entries(url: str, source: Input, kind: InputKind, run: int | None, most: int) -> list[range]:
-    """Ranges of whole events, of about equal length. Empty for a text file, or one whose events are out of order."""
+    """Ranges of whole events, of about equal length. Empty for text, rows of hits, or events that are out of order."""
     if _banks(url, source, kind):
         from rayrec.io.formats.hipo import sections
 
         return _joined(sections(url), most)
-    request = _request(kind, source.columns, with_run=run is None)
-    with _open(url, request, source) as file:
+    request = _request(url, source, kind, with_run=run is None)
+    with open_table(url, request) as file:
         columns = request.find(file)
         keys = _keys(columns)
+        if source.coincidence or (source.channel and not check_layout(file, request, columns)):
+            return []
         if not isinstance(file, IndexedFile) or (kind.grouped and not in_order(typed_tables(file, keys))):
             return []
         edges = [part.start for part in _joined(file.sections(column.stored for column in columns.values()), most)[1:]]
@@ -108,45 +109,32 @@ def probe(url: str, source: Input, kind: InputKind) -> Probe:
 
         check_banks(url, banks)
         return Probe(has_event=True, has_run=True, simulated=False)
-    request = _request(kind, source.columns, with_run=True)
-    with _open(url, request, source) as file:
+    request = _request(url, source, kind, with_run=True)
+    with open_table(url, request) as file:
         columns = request.find(file)
+        if source.coincidence:
+            Hits(request, columns).places(file)
+        elif source.channel:
+            check_layout(file, request, columns)
         return Probe("event" in columns, "run" in columns, file.simulated)
 
 
-def table_batches(table: pa.Table, kind: InputKind, columns: Mapping[str, str]) -> Iterator[Batch]:
-    """What `read_batches` would give for a file that held this table."""
-    file = _MemoryTable(table)
-    return _batches(file, _request(kind, columns, with_run=True).find(file), kind, 0)
+def table_batches(table: pa.Table, kind: InputKind, columns: Mapping[str, str], **keys: Any) -> Iterator[Batch]:
+    """What `read_batches` would give for a file that held this table, and an input with these keys."""
+    file = MemoryTable(table)
+    request = _request(file.url, Input(path=file.url, columns=dict(columns), **keys), kind, with_run=True)
+    if keys.get("coincidence"):
+        return _by_time(Coincidences(lambda: iter([file]), request), kind, 0)
+    return _batches(file, request, kind, 0)
 
 
 def read_side_table(
     url: str,
     required: Mapping[str, pa.DataType],
-    optional: Mapping[str, pa.DataType] = MappingProxyType({}),
-    columns: Mapping[str, str] = MappingProxyType({}),
+    optional: Mapping[str, pa.DataType] | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> pa.Table:
-    """A whole run table or pedestal file. It has the required columns, and those optional ones that the file has."""
-    request = Request(required, optional, columns)
-    with _open(url, request, None) as file:
-        found = request.find(file)
-        tables, rows = [_empty({name: column.type for name, column in found.items()})], 0
-        for table in typed_tables(file, found) if found else ():
-            tables.append(table)
-            rows += table.num_rows
-            if rows > MOST_SIDE_TABLE_ROWS:
-                raise InputError(url, f"it has over {MOST_SIDE_TABLE_ROWS:,} rows, too many for a table of conditions")
-        return pa.concat_tables(tables).combine_chunks()
-
-
-def format_of(url: str, source: Input | None = None) -> str:
-    if source and source.format:
-        return source.format
-    for name, endings in ENDINGS.items():
-        if without_query(url).lower().endswith(endings):
-            return name
-    fix = f"set `format` to one of {', '.join(ENDINGS)}" if source else "end it in .csv, .parquet or .root"
-    raise LayoutError(url, f"its name does not tell its format; {fix}")
+    return _read_side_table(Input(path=url, columns=dict(columns or {})), required, optional or {})
 
 
 def _banks(url: str, source: Input, kind: InputKind) -> Banks | None:
@@ -158,45 +146,18 @@ def _banks(url: str, source: Input, kind: InputKind) -> Banks | None:
     return banks.picking(source.banks) if banks and source.banks else banks
 
 
-def _open(url: str, request: Request, source: Input | None) -> AbstractContextManager[DataFile]:
-    match format_of(url, source):
-        case "parquet":
-            return open_parquet(url)
-        case "csv" if source:
-            fix = 'set `decimal: ","` or `decimal: "."` for this input'
-            return open_text(url, request, source.decimal, fix)
-        case "csv":
-            return open_text(url, request, None, "add a 0 to a decimal, or take the mark out of a thousand")
-        case "root":
-            from rayrec.io.formats.root import open_tree
-
-            return open_tree(url, source.tree if source else None)
-        case _:
-            raise LayoutError(url, "this input cannot be read from a HIPO file")
-
-
-class _MemoryTable(DataFile):
-    def __init__(self, table: pa.Table) -> None:
-        self.url = "the table"
-        self.names = table.column_names
-        self._table = table
-
-    def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:
-        table = self._table.select(list(wanted))
-        for first in range(0, table.num_rows, BATCH_ROWS):
-            yield Chunk(table.slice(first, BATCH_ROWS), entries_from(first, "row"))
-
-
-def _request(kind: InputKind, renamed: Mapping[str, str], with_run: bool) -> Request:
+def _request(url: str, source: Input, kind: InputKind, with_run: bool) -> Request:
     event = {"event": pa.int64()}
-    run = {"run": pa.int64()} if with_run else {}
-    if kind.grouped:
-        return Request({**event, **kind.required}, {**kind.optional, **run}, renamed)
-    return Request(kind.required, {**kind.optional, **event, **run}, renamed)
-
-
-def _empty(types: Mapping[str, pa.DataType]) -> pa.Table:
-    return pa.Table.from_arrays([pa.nulls(0, kind) for kind in types.values()], names=list(types))
+    required = {**(event if kind.grouped else {}), **kind.required, **{KEPT + name: AS_STORED for name in kind.kept}}
+    optional = {**kind.optional, **({} if kind.grouped else event), **({"run": pa.int64()} if with_run else {})}
+    if source.channel and kind.grouped:
+        raise LayoutError(url, "this input has several rows for an event as it is, so `channel` does not apply")
+    if source.coincidence:
+        if "event" not in source.columns:
+            del optional["event"]  # Each channel may count for itself.
+        required[TIME] = AS_STORED
+        source = source.model_copy(update={"columns": source.columns | {TIME: source.coincidence.time}})
+    return Request(source, required, optional, kind.lengths, kind.gaps)
 
 
 def _keys(columns: dict[str, Column]) -> dict[str, Column]:
@@ -210,14 +171,16 @@ def _tables(file: DataFile, columns: dict[str, Column]) -> Iterator[pa.Table]:
 
 
 def _batches(
-    file: DataFile, columns: dict[str, Column], kind: InputKind, run: int, entries: range | None = None
+    file: DataFile, request: Request, kind: InputKind, run: int, entries: range | None = None
 ) -> Iterator[Batch]:
-    names = ["event", *(name for name in columns if name not in ("event", "run"))]
+    columns = settled(file, request.find(file))
     tables: Iterable[pa.Table]
     if entries is not None:
         assert isinstance(file, IndexedFile)
         file = file.within(entries)
-    if kind.window:
+    if request.source.channel:
+        tables = _evened(events_by_trigger(file, request, columns), kind)
+    elif kind.window:
         tables = in_windows(typed_tables(file, columns), kind.window)
     elif entries is None:
         tables = _events(file, columns, kind) if kind.grouped else _tables(file, columns)
@@ -226,17 +189,30 @@ def _batches(
         tables = whole_events(file.url, tables) if kind.grouped else tables
     if kind.shares_events and "event" in columns:
         tables = whole_events(file.url, tables, needed=False)
-    rows = entries.start if entries else 0
+    yield from _numbered(file.url, tables, columns, run, entries.start if entries else 0)
+
+
+def _by_time(built: Coincidences, kind: InputKind, run: int) -> Iterator[Batch]:
+    return _numbered(built.url, _evened(built.events(), kind), built.columns, run, 0)
+
+
+def _evened(events: Iterable[pa.Table], kind: InputKind) -> Iterator[pa.Table]:
+    return in_windows(events, kind.window) if kind.window else gathered(events)
+
+
+def _numbered(url: str, tables: Iterable[pa.Table], columns: dict[str, Column], run: int, rows: int) -> Iterator[Batch]:
+    """Batches of one run each. Without event numbers, the count goes on from the `rows` before them."""
+    names = ["event", *(name for name in columns if name not in ("event", "run"))]
     for table in tables:
         if "event" not in columns:
             table = table.append_column("event", to_arrow(np.arange(rows, rows + table.num_rows, dtype=np.int64)))
         rows += table.num_rows
         if "run" in columns and (lowest := to_numpy(table["run"]).min()) < 0:
-            raise InputError(file.url, f"'{columns['run'].stored}' holds {lowest}, but a run number cannot be negative")
+            raise InputError(url, f"'{columns['run'].stored}' holds {lowest}, but a run number cannot be negative")
         for number, part in by_run(table) if "run" in columns else [(run, table)]:
             yield Batch(number, part.select(names))
     if not rows:
-        yield Batch(run, _empty({"event": pa.int64()} | {name: columns[name].type for name in names[1:]}))
+        yield Batch(run, empty_table({"event": pa.int64()} | {name: columns[name].type for name in names[1:]}))
 
 
 def _events(file: DataFile, columns: dict[str, Column], kind: InputKind) -> Iterable[pa.Table]:

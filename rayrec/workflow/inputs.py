@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from rayrec.core.errors import InputError, JobError, LayoutError, NoInputError, suggest
+from rayrec.core.errors import InputError, JobError, LayoutError, NoInputError
 from rayrec.core.inputs import InputKind
 from rayrec.core.settings import Input
+from rayrec.io.formats.request import check_keys
 from rayrec.io.readers import Probe, probe
 from rayrec.io.storage.patterns import Match, Pattern
 from rayrec.io.storage.urls import WEB, is_local, list_files, with_retries
@@ -19,10 +20,7 @@ MOST_PROBES = 20
 
 
 def check_column_names(name: str, source: Input, kind: InputKind) -> None:
-    known = ["run", "event", *kind.required, *kind.optional]
-    for column in source.columns:
-        if column not in known:
-            raise JobError(f"unknown key '{column}' in inputs.{name}.columns; {suggest(column, known)}")
+    check_keys(f"inputs.{name}.", source, ["run", "event", *kind.required, *kind.optional], kind.lengths)
 
 
 def find_files(source: Input, document: Document[Any]) -> list[Match]:
@@ -43,7 +41,8 @@ def find_files(source: Input, document: Document[Any]) -> list[Match]:
             is_within(real, outputs[each]) and (each == own_output or not is_within(url, each)) for each in outputs
         )
 
-    return [match for match in pattern.matches() if not is_result(match.entry.url)]
+    matches = [match for match in pattern.matches() if not is_result(match.entry.url)]
+    return pattern.joined_by_run(matches) if source.coincidence else matches
 
 
 def no_input(name: str, source: Input) -> NoInputError:

@@ -39,7 +39,8 @@ class Part:
     def batches(self) -> Iterator[Batch]:
         if self.shares_run:
             probe_file(self.match, self.source, self.kind, shares_run=True)
-        return read_batches(self.url, self.source, self.kind, self.match.run, self.entries)
+        more = [file.entry.url for file in self.match.files[1:]]
+        return read_batches(self.url, self.source, self.kind, self.match.run, self.entries, more)
 
 
 def split_files(files: Sequence[Part], larger_than: int, part_bytes: int) -> list[list[Part]]:

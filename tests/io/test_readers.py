@@ -1,4 +1,3 @@
-import gzip
 import json
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-import uproot
 from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
 from hypothesis import given
@@ -19,31 +17,12 @@ from hypothesis import strategies as st
 from rayrec.core.errors import InputError, LayoutError
 from rayrec.core.settings import Input
 from rayrec.io.formats.parquet import open_parquet
-from rayrec.io.readers import Probe, probe, read_side_table, table_batches
-from tests.io.reading import BAR, CLUSTERS, batches, rows, shrink_batches
+from rayrec.io.readers import Probe, probe, table_batches
+from tests.io.reading import BAR, CLUSTERS, batches, rows, shrink_batches, write
 
 FORMATS = ["parquet", "csv", "csv.gz", "root"]
 TABLE = {"event": [7, 9, 8], "left": [1.5, 2.5, 3.5], "right": [10, 20, 30]}
 ROWS = [(0, 7, 1.5, 10), (0, 9, 2.5, 20), (0, 8, 3.5, 30)]
-
-
-def write(path, columns, **options):
-    table = pa.table(columns)
-    with path.open("w+b") as file:
-        if path.suffix == ".parquet":
-            pq.write_table(table, file, **options)
-        elif path.suffix == ".csv":
-            pyarrow.csv.write_csv(table, file)
-        elif path.suffix == ".gz":
-            with gzip.open(file, "wb") as packed:
-                pyarrow.csv.write_csv(table, packed)
-        else:
-            arrays = {name: table[name].to_numpy() for name in table.column_names}
-            with uproot.recreate(file) as root:
-                root.mktree("tree", {name: values.dtype for name, values in arrays.items()})
-                if table.num_rows:
-                    root["tree"].extend(arrays)
-    return path
 
 
 def probed(path, kind=BAR, **keys):
@@ -236,7 +215,7 @@ def test_batches_hold_whole_events_in_any_row_order(tmp_path_factory, keys, size
     path = write(folder / f"a.{ending}", columns)
     with pytest.MonkeyPatch.context() as patch:
         shrink_batches(patch, size)
-        patch.setattr("rayrec.io.formats.text.BLOCK_LENGTH", 40)
+        patch.setattr("rayrec.io.formats.text.table.BLOCK_LENGTH", 40)
         patch.setattr(tempfile, "tempdir", str(folder))
         found = batches(path, CLUSTERS)
     seen = [(batch.run, event) for batch in found for event in sorted(set(batch.table["event"].to_pylist()))]
@@ -268,15 +247,6 @@ def test_a_table_in_memory_reads_like_a_file(tmp_path):
     expected = batches(write(tmp_path / "a.parquet", table), CLUSTERS, columns={"cluster": "id"})
     assert list(table_batches(table, CLUSTERS, {"cluster": "id"})) == expected
     assert [batch.table["cluster"].to_pylist() for batch in expected] == [[2], [3, 1]]
-
-
-def test_side_tables_get_only_the_columns_asked_for(tmp_path, monkeypatch):
-    path = write(tmp_path / "a.csv", {"Run": [2, 1], "pos": [5, 6], "note": [" a ", "b"], "event": [0, 0]})
-    arguments = (str(path), {"run": pa.int64(), "x": pa.float64()}, {"note": pa.string(), "y": pa.int8()}, {"x": "pos"})
-    assert read_side_table(*arguments).to_pydict() == {"run": [2, 1], "x": [5, 6], "note": ["a", "b"]}
-    monkeypatch.setattr("rayrec.io.readers.MOST_SIDE_TABLE_ROWS", 1)
-    with pytest.raises(InputError, match="over 1 rows"):
-        read_side_table(*arguments)
 
 
 def test_reading_loads_no_library_that_it_does_not_need(tmp_path):

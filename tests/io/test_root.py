@@ -8,7 +8,7 @@ from rayrec.core.errors import InputError, LayoutError
 from rayrec.io.formats.root import Tree
 from tests.io.reading import batches, rows, shrink_batches
 
-ELEMENTS = {"left": "adc[1]", "right": "hits[0]"}
+ELEMENTS = {"columns": {"left": "adc[1]", "right": "hits[0]"}, "by_position": True}
 
 
 def readings(first, count):
@@ -29,11 +29,11 @@ def test_array_elements_stream_across_baskets(tmp_path, monkeypatch, writer):
     with uproot.recreate(path) as file:
         add(file, "daq/events", readings(0, 21), writer)
         file["daq/events"].extend(readings(21, 30))
-    assert rows(path, columns=ELEMENTS) == [(0, n, n, -n) for n in range(51)]
+    assert rows(path, **ELEMENTS) == [(0, n, n, -n) for n in range(51)]
     assert rows(path, columns={"left": "grid[1][2]", "right": "adc[0]"}) == [(0, n, n, 0) for n in range(51)]
-    assert max(batch.table.num_rows for batch in batches(path, columns=ELEMENTS)) < 16
+    assert max(batch.table.num_rows for batch in batches(path, **ELEMENTS)) < 16
     with pytest.raises(LayoutError, match=r"entry 0: 'adc' has 4 elements, numbered from 0, so there is no \[4\]"):
-        rows(path, columns=ELEMENTS | {"left": "adc[4]"})
+        rows(path, columns=ELEMENTS["columns"] | {"left": "adc[4]"}, by_position=True)
 
 
 def test_the_last_cycle_is_read_unless_another_is_named(tmp_path):
@@ -42,8 +42,8 @@ def test_the_last_cycle_is_read_unless_another_is_named(tmp_path):
         add(file, "t", readings(0, 2))
         add(file, "t", readings(0, 5))
         file["histogram"] = np.histogram([1, 2])
-    assert len(rows(path, columns=ELEMENTS)) == 5
-    assert len(rows(path, columns=ELEMENTS, tree="t;1")) == 2
+    assert len(rows(path, **ELEMENTS)) == 5
+    assert len(rows(path, **ELEMENTS, tree="t;1")) == 2
 
 
 def test_several_trees_need_a_choice(tmp_path):
@@ -51,7 +51,7 @@ def test_several_trees_need_a_choice(tmp_path):
     with uproot.recreate(path) as file:
         add(file, "beam", readings(0, 2))
         add(file, "cosmics", readings(0, 3), "mkrntuple")
-    assert len(rows(path, columns=ELEMENTS, tree="Cosmics")) == 3
+    assert len(rows(path, **ELEMENTS, tree="Cosmics")) == 3
     with pytest.raises(LayoutError, match="set `tree` to one of: beam, cosmics"):
         rows(path)
     with pytest.raises(LayoutError, match="no tree 'bean'; did you mean 'beam'"):

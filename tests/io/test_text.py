@@ -1,11 +1,9 @@
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrec.core.errors import InputError, LayoutError
-from rayrec.io.formats.text import TextFile
-from rayrec.io.readers import read_side_table
+from rayrec.io.formats.text.table import TextFile
 from tests.io.reading import rows
 
 CLEAN = "event,left,right\n1,1234.5,-2.25\n2,3,4\n"
@@ -135,11 +133,6 @@ def test_blank_rows_take_no_event_number_and_large_ids_stay_exact(tmp_path):
     assert rows(saved(tmp_path, f"event,left,right\n,,\n{2**62 + 1},1,2\n"))[0][1] == 2**62 + 1
 
 
-def test_a_side_table_is_not_told_to_set_an_option_that_it_lacks(tmp_path):
-    with pytest.raises(InputError, match="add a 0 to a decimal"):
-        read_side_table(str(saved(tmp_path, "run;x\n1;1,250\n")), {"run": pa.int64(), "x": pa.float64()})
-
-
 @pytest.mark.parametrize("form", ["tabs", "decimal commas", "CRLF", "aligned with spaces", "all quoted", "title"])
 def test_common_forms_stay_with_arrow(tmp_path, monkeypatch, form):
     monkeypatch.delattr(TextFile, "_parse_cells")
@@ -162,7 +155,7 @@ def test_any_mix_of_forms_gives_the_same_rows(tmp_path_factory, values, dialect,
         lines += [separator.join([str(event), *cells]), *([extras[event]] if event in extras else [])]
     path = saved(tmp_path_factory.mktemp("text"), ending.join(lines))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rayrec.io.formats.text.BLOCK_LENGTH", block)
+        patch.setattr("rayrec.io.formats.text.table.BLOCK_LENGTH", block)
         assert rows(path) == [(0, event, *pair) for event, pair in enumerate(values)]
 
 
@@ -176,6 +169,6 @@ def test_no_text_makes_the_reader_crash(tmp_path_factory, text):
 
 
 def test_line_numbers_hold_across_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayrec.io.formats.text.BLOCK_LENGTH", 64)
+    monkeypatch.setattr("rayrec.io.formats.text.table.BLOCK_LENGTH", 64)
     with pytest.raises(InputError, match=r"line 203: 'event' holds 1\.5"):
         rows(saved(tmp_path, "title\nevent,left,right\n" + "1.0,2,3\n\n" * 100 + "1.5,2,3\n"))

@@ -1,18 +1,20 @@
 """Lists the tables, trees or banks of a data file, with their columns and sizes."""
 
+import io
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from rayrec.core.errors import LayoutError
-from rayrec.io.formats.columns import Request, is_array
-from rayrec.io.formats.datafile import blamed_on, open_binary
+from rayrec.core.errors import InputError, LayoutError
+from rayrec.core.input_settings import Input
+from rayrec.io.formats.columns import is_array
+from rayrec.io.formats.datafile import blamed_on
+from rayrec.io.formats.opening import format_by_content, format_of
 from rayrec.io.formats.parquet import open_parquet
-from rayrec.io.formats.text import open_text
-from rayrec.io.formats.text_numbers import MISSING, is_numeric
-from rayrec.io.readers import format_of
+from rayrec.io.formats.request import Request
+from rayrec.io.formats.text.table import TextFile, open_text
 
-_SIGNATURES = {b"PAR1": "parquet", b"root\0": "root", b"HIPO": "hipo", b"HREC": "hipo"}
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _BANK_SAMPLE_EVENTS = 10_000
 
@@ -50,11 +52,9 @@ def list_contents(url: str) -> Contents:
     try:
         name, keys = format_of(url), {}
     except LayoutError:
-        with open_binary(url, cache_type="none") as stream:
-            start = stream.read(8)
-        name = next((name for signature, name in _SIGNATURES.items() if start.startswith(signature)), "csv")
+        name = format_by_content(url)
         keys = {"format": name}
-    summary, listings = {"parquet": _parquet, "csv": _text, "root": _root, "hipo": _hipo}[name](url)
+    summary, listings = {"parquet": _parquet, "csv": _text, "xlsx": _workbook, "root": _root, "hipo": _hipo}[name](url)
     return Contents(name, summary, listings, keys)
 
 
@@ -74,17 +74,37 @@ def _from_arrow(name: str, kind: pa.DataType) -> Described:
     return Described(name, str(kind) + "".join(shape), numeric, len(shape))
 
 
+def any_table(url: str, **keys: str) -> Request:
+    return Request(Input.model_validate({"path": url} | keys), {}, {})
+
+
 def _text(url: str) -> tuple[str, list[Listing]]:
-    with open_text(url, Request({}, {}, {}), None, "") as file:
-        columns = []
-        for index, name in enumerate(file.names):
-            cells = [row[index] for row in file.sample if index < len(row) and row[index] not in MISSING]
-            numeric = all(map(is_numeric, cells))
-            example = f", such as {cells[0][:40]}" if cells else ""
-            columns += [Described(name, ("number" if numeric else "text") + example, numeric)] if name else []
-        rows = sum(chunk.table.num_rows for chunk in file.chunks({columns[0].name: pa.string()}))
-        summary = f"text separated by {_SEPARATORS[file.header.separator]}, with its header on line {file.header.line}"
-        return summary, [Listing("", "Table", rows, columns)]
+    with open_text(url, any_table(url)) as file:
+        header = file.header
+        where = "without a header" if header.numbered else f"with its header on line {header.line}"
+        summary = f"{header.dialect or 'text'} separated by {_SEPARATORS.get(header.separator, header.separator)}"
+        return f"{summary}, {where}", [_text_listing(file, "", "Table")]
+
+
+def _workbook(url: str) -> tuple[str, list[Listing]]:
+    from rayrec.io.formats.text.workbook import read_sheets
+
+    listings = []
+    for name, text in read_sheets(url).items():
+        with suppress(InputError):  # Such as a sheet of notes.
+            listings.append(_text_listing(TextFile(url, io.StringIO(text), any_table(url)), name, f"Sheet {name}"))
+    return f"an Excel workbook, with {len(listings)} {'table' if len(listings) == 1 else 'tables'}", listings
+
+
+def _text_listing(file: TextFile, name: str, title: str) -> Listing:
+    columns = []
+    for column in dict.fromkeys(filter(None, file.names)):
+        kind, cells = file.arrow_type(column), file.first_cells(column)
+        what = "vector of numbers" if is_array(kind) else "text" if kind == pa.string() else "number"
+        example = f", such as {cells[0][:40]}" if cells and not is_array(kind) else ""
+        columns.append(Described(column, what + example, kind != pa.string(), int(is_array(kind))))
+    rows = sum(chunk.table.num_rows for chunk in file.chunks({columns[0].name: pa.string()}))
+    return Listing(name, title, rows, columns)
 
 
 def _root(url: str) -> tuple[str, list[Listing]]:

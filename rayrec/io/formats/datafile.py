@@ -38,6 +38,16 @@ class DataFile(ABC):
     url: str
     names: list[str]
     simulated = False
+    counts_columns = False
+    """A column may be named by its number."""
+
+    @abstractmethod
+    def arrow_type(self, name: str) -> pa.DataType | None:
+        """How a column is stored, or how it starts in a format without types. None if it cannot be read."""
+
+    def settled_type(self, name: str) -> pa.DataType | None:
+        """A type that holds all of a column."""
+        return self.arrow_type(name)
 
     @abstractmethod
     def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:

@@ -34,6 +34,9 @@ class ParquetFile(IndexedFile):
         except (KeyError, TypeError, ValueError, RecursionError):
             self.simulated = False
 
+    def arrow_type(self, name: str) -> pa.DataType:
+        return self._schema.field(name).type
+
     def starts(self, wanted: Iterable[str]) -> Iterable[int]:
         return self._edges[:-1]
 

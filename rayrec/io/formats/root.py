@@ -12,8 +12,8 @@ import uproot
 from fsspec.implementations.local import LocalFileOpener
 
 from rayrec.core.errors import InputError, LayoutError, suggest
-from rayrec.io.formats.columns import match_name
 from rayrec.io.formats.datafile import BATCH_ROWS, Chunk, DataFile, IndexedFile, blamed_on, entries_from, open_binary
+from rayrec.io.formats.request import match_name
 from rayrec.io.storage.urls import filesystem, is_local, is_storage_fault
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")

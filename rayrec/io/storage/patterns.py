@@ -1,10 +1,14 @@
 """Path patterns: `{run}` is the run number, `*` is any part of a name, and `**/` is any depth of folders."""
 
 import re
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
+from rayrec.core.digest import digest
 from rayrec.core.errors import JobError
 from rayrec.io.storage.urls import OBJECT_STORES, Entry, is_local, list_files, stat, without_query
 
@@ -18,6 +22,12 @@ class Match:
     run: int | None
     name: str
     """The path below the pattern's fixed folder."""
+    joined: tuple["Match", ...] = ()
+    """The files that it stands for, where a run's are read as one."""
+
+    @property
+    def files(self) -> tuple["Match", ...]:
+        return self.joined or (self,)
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,16 @@ class Pattern:
         """The run of a file that once matched."""
         match = _compile(self.below_folder, lazy="?").fullmatch(name)
         return int(match["run"]) if match and self.has_run else None
+
+    def joined_by_run(self, matches: Iterable[Match]) -> list[Match]:
+        """One for each run. It keeps its name, and gets another stamp, when a file changes, comes or goes."""
+        found = []
+        for run, group in groupby(matches, attrgetter("run")):
+            files = tuple(group)
+            stamp = digest([(file.name, file.entry.stamp) for file in files])
+            entry = Entry(files[0].entry.url, sum(file.entry.size for file in files), stamp)
+            found.append(Match(entry, run, self.below_folder.replace("{run}", str(run)), files))
+        return found
 
     def matches(self) -> list[Match]:
         """The matching files in order of run and name."""

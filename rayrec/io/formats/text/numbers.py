@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+import pyarrow as pa
+
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "-nan", "NAN", "NULL", "null", "None")
 
 _NUMERIC = re.compile(r"[-+\u2212]?[.,]?[0-9][0-9.,'\s]*(?:[eE][-+]?[0-9]+)?|0[xX][0-9a-fA-F]+")
@@ -17,6 +19,15 @@ _OTHER = {".": ",", ",": "."}
 
 def is_numeric(cell: str) -> bool:
     return _NUMERIC.fullmatch(cell) is not None
+
+
+def type_of(cells: list[str]) -> pa.DataType:
+    """The narrowest of int64, uint64, float64 and string that holds some cells. Hexadecimal ones are bit masks."""
+    if all(_WHOLE.fullmatch(cell) and abs(int(cell)) < 2**63 for cell in cells):
+        return pa.int64()
+    if all(_HEX.fullmatch(cell) or (_WHOLE.fullmatch(cell) and 0 <= int(cell) < 2**64) for cell in cells):
+        return pa.uint64()
+    return pa.float64() if all(is_numeric(cell) or _INFINITE.fullmatch(cell) for cell in cells) else pa.string()
 
 
 class Ambiguous(ValueError):
@@ -64,7 +75,7 @@ class Notation:
             if self.decimal is None and either[1] == "." and self._plain_points:
                 self.decimal = "."
             if either[1] != self.decimal and not (self.decimal and (whole or self._groups_thousands)):
-                raise Ambiguous
+                raise Ambiguous('whose mark may be decimal or between thousands; set `decimal: ","` or `decimal: "."`')
         if (plain := _PLAIN.fullmatch(cell)) and (plain[1] or plain[2]) in (None, self.decimal):
             return float(cell.replace(",", "."))
         if (grouped := _GROUPED.fullmatch(cell)) and grouped[1] != self.decimal and grouped[2] in (None, self.decimal):

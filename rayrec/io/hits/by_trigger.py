@@ -1,0 +1,56 @@
+"""Events from hits that share a trigger number, or a row."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import pyarrow as pa
+
+from rayrec.core.errors import InputError, LayoutError
+from rayrec.io.formats.columns import Column
+from rayrec.io.formats.datafile import DataFile
+from rayrec.io.formats.request import Request
+from rayrec.io.grouping import after_the_last, event_starts, in_key_order, in_order, whole_events
+from rayrec.io.hits.channels import Hits
+
+
+class _OutOfOrder(Exception):
+    pass
+
+
+def check_layout(file: DataFile, request: Request, columns: Mapping[str, Column]) -> bool:
+    """Whether each row is an event, with vectors of hits. Otherwise each is a hit."""
+    are_vectors = Hits(request, columns).are_vectors(file)
+    if not are_vectors and "event" not in columns:
+        fix = "name the trigger number under `columns`, as `event`, or build events by time with `coincidence`"
+        raise LayoutError(file.url, f"each row is a hit, and nothing says which belong together; {fix}")
+    return are_vectors
+
+
+def events_by_trigger(file: DataFile, request: Request, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
+    """A file in order of run and event is read once. Any other is read again, and sorted."""
+    hits = Hits(request, columns)
+    if check_layout(file, request, columns):
+        yield from hits.events_of_vectors(file)
+    else:
+        try:
+            yield from after_the_last(_events(file.url, hits, _ordered(hits.rows(file))))
+        except _OutOfOrder:
+            hits = Hits(request, columns)
+            yield from _events(file.url, hits, in_key_order(hits.rows(file)))
+            if hits.repeats:
+                cause = "a trigger number comes back, with a channel that it had before"
+                fix = "if the counter wrapped, build events by time with `coincidence`; if not, sort the file by event"
+                raise InputError(file.url, f"{cause}; {fix}") from None
+    hits.check(file.url)
+
+
+def _events(url: str, hits: Hits, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    return (hits.events_of_rows(table, event_starts(table)) for table in whole_events(url, tables))
+
+
+def _ordered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    last: list[pa.Table] = []
+    for table in tables:
+        if not in_order([*last, table]):
+            raise _OutOfOrder
+        last = [table[-1:]]
+        yield table

@@ -1,0 +1,210 @@
+"""Turns hits into a row per event, with a column for each channel that the job names."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayrec.core.arrays import Array
+from rayrec.core.errors import InputError, LayoutError
+from rayrec.core.inputs import ABSENT
+from rayrec.io.buffers import to_arrow, to_numpy
+from rayrec.io.formats.columns import Column, is_array, stored_chunks, typed, vector_lengths
+from rayrec.io.formats.datafile import Chunk, DataFile
+from rayrec.io.formats.request import Request, is_vector, names_boards
+
+SLOT = "slot of the hit"
+"""In a table of hits, the channel's place among those that the job names. Any other has the place after the last."""
+_BOARD = "board of the hit"
+_LOOKED_UP_BELOW = 1 << 16
+_MOST_NAMED = 16
+
+
+class Hits:
+    """Reads the hits of one file, or of a run's files. `check` then says whether they made sense as a whole."""
+
+    def __init__(self, request: Request, columns: Mapping[str, Column]) -> None:
+        self._request, self._columns = request, columns
+        self.channels = list(dict.fromkeys(_key(column) for column in columns.values() if column.channel))
+        self._by_channel = {name: column for name, column in columns.items() if column.channel}
+        # Columns that differ only in their channel share their values, under the first one's name.
+        first = {replace(column, channel=()): name for name, column in reversed(self._by_channel.items())}
+        self._values_of = {name: first[replace(column, channel=())] for name, column in self._by_channel.items()}
+        self._boards = np.full(len(self.channels) + 1, np.iinfo(np.int64).min)
+        self._seen: set[tuple[object, ...]] = set()
+        self._readings = self.repeats = 0
+        self._repeated = ""
+
+    def places(self, file: DataFile) -> dict[str, Column]:
+        """The columns that say whose hit it is, with a board's that the job leaves out."""
+        named = self._request.source.channel_columns
+        if not self.channels:
+            cause = "`channel` is set, but no column says whose hits it takes"
+            raise LayoutError(file.url, f'{cause}; write that under `columns`, as in "adc{"[4]" * len(named)}"')
+        places = {}
+        for depth, spelling in enumerate(named):
+            is_number = all(isinstance(channel[depth], int) for channel in self.channels)
+            stored = self._request.stored_name(file, spelling)
+            places[f"channel {depth}"] = Column(stored, pa.int64() if is_number else pa.string())
+        taken = {column.stored for column in places.values()}
+        for name in filter(names_boards, file.names):
+            if name not in taken and pa.types.is_integer(file.arrow_type(name) or pa.null()):
+                places[_BOARD] = Column(name, pa.int64())
+        return places
+
+    def are_vectors(self, file: DataFile) -> bool:
+        return any(is_vector(file, column.stored) for column in self.places(file).values())
+
+    def rows(self, file: DataFile, columns: Mapping[str, Column] | None = None) -> Iterator[pa.Table]:
+        """A row per hit, with its slot, its values and the other columns. `columns` says where this file has them."""
+        columns, places = columns or self._columns, self.places(file)
+        own = {name: column for name, column in columns.items() if self._values_of.get(name, name) == name}
+        are_vectors = self.are_vectors(file)
+        for chunk in stored_chunks(file, [*own.values(), *places.values()]):
+            hits = _flattened(file.url, chunk, places, own)[0] if are_vectors else chunk
+            if hits.table.num_rows:
+                yield typed(file.url, hits, own).append_column(SLOT, self._slots(file.url, hits, places))
+
+    def events_of_vectors(self, file: DataFile) -> Iterator[pa.Table]:
+        places = self.places(file)
+        plain = {name: column for name, column in self._columns.items() if not column.channel}
+        own = {name: self._columns[name] for name in self._values_of.values()}
+        for chunk in stored_chunks(file, [*self._columns.values(), *places.values()]):
+            hits, events = _flattened(file.url, chunk, places, own)
+            table = typed(file.url, hits, own).append_column(SLOT, self._slots(file.url, hits, places))
+            yield self.pivoted(table, events, len(chunk.table), typed(file.url, chunk, plain))
+
+    def events_of_rows(self, hits: pa.Table, starts: Array) -> pa.Table:
+        """Each event starts at one of those rows, which also gives its other columns."""
+        plain = hits.select([name for name, column in self._columns.items() if not column.channel])
+        events = np.zeros(len(hits), np.intp)
+        events[starts[1:]] = 1
+        firsts = pc.take(plain, to_arrow(starts), boundscheck=False)
+        return self.pivoted(hits, events.cumsum(out=events), len(starts), firsts)
+
+    def pivoted(self, hits: pa.Table, events: Array, count: int, plain: pa.Table) -> pa.Table:
+        """`events` numbers each hit's event from 0. A channel with several hits in one has no value there."""
+        slots, absent, several = to_numpy(hits[SLOT]), len(hits), len(hits) + 1
+        cells, rows = slots * count + events, np.arange(len(hits), dtype=np.int32)
+        found = np.full((len(self.channels) + 1, count), absent, np.int32)
+        found.ravel()[cells] = rows
+        self._readings += (readings := np.count_nonzero(found[:-1] != absent))
+        if readings < np.count_nonzero(slots < len(self.channels)):
+            overwritten = (found.ravel()[cells] != rows) & (slots < len(self.channels))
+            found.ravel()[cells[overwritten]] = several
+            self.repeats += np.count_nonzero(found[:-1] == several)
+            self._repeated = self._repeated or self.name(slots[overwritten.argmax()])
+        values = {name: _with_stand_ins(hits[name], self._columns[name]) for name in set(self._values_of.values())}
+        slot_of = {channel: slot for slot, channel in enumerate(self.channels)}
+        arrays = [
+            pc.take(values[self._values_of[name]], to_arrow(found[slot_of[_key(column)]]), boundscheck=False)
+            if column.channel
+            else plain[name]
+            for name, column in self._columns.items()
+        ]
+        return pa.Table.from_arrays(arrays, names=list(self._columns))
+
+    def name(self, slot: int) -> str:
+        return "channel " + "/".join(map(str, self.channels[slot]))
+
+    def check(self, url: str, fix: str = "add to `channel` the column that tells them apart, or sum them") -> None:
+        """Refuses hits of which the job's channels have none, or mostly several in an event."""
+        if self._seen and not self._readings:
+            wanted, seen = (_listed(channels) for channels in (self.channels, sorted(self._seen)))
+            raise LayoutError(url, f"no hit is in the job's channels ({wanted}); the first hits are in {seen}")
+        if 2 * self.repeats > self._readings:
+            raise LayoutError(url, f"most events have several hits in one channel, such as {self._repeated}; {fix}")
+
+    def _slots(self, url: str, hits: Chunk, places: Mapping[str, Column]) -> pa.Array:
+        table, depth = typed(url, hits, places), len(self.channels[0])
+        if not self._seen:
+            self._seen = set(zip(*(keys[:1000].to_pylist() for keys in table.columns[:depth]), strict=True))
+        slots, known = None, [()]
+        for level, keys in enumerate(table.columns[:depth]):
+            wanted = list(dict.fromkeys(channel[level] for channel in self.channels))
+            codes = _index_in(keys, wanted)
+            if slots is None:
+                slots, known = codes, [(key,) for key in wanted]
+                continue
+            longer = list(dict.fromkeys(channel[: level + 1] for channel in self.channels))
+            lookup = np.full((len(known) + 1, len(wanted) + 1), len(longer))
+            for slot, (*start, key) in enumerate(longer):
+                lookup[known.index(tuple(start)), wanted.index(key)] = slot
+            slots, known = lookup[slots, codes], longer
+        assert slots is not None
+        if _BOARD in places:
+            self._check_boards(url, slots, to_numpy(table[_BOARD]), places[_BOARD].stored)
+        return to_arrow(slots)
+
+    def _check_boards(self, url: str, slots: Array, boards: Array, stored: str) -> None:
+        """Boards number their channels alike, so one number may stand for several sensors."""
+        if not (strange := self._boards.take(slots) != boards).any():
+            return
+        slots, boards = slots[strange], boards[strange]
+        is_new = self._boards[slots] == np.iinfo(np.int64).min
+        self._boards[slots[is_new]] = boards[is_new]
+        if (other := (self._boards[slots] != boards) & (slots < len(self.channels))).any():
+            slot, board = slots[other.argmax()], boards[other.argmax()]
+            columns = ", ".join([stored, *self._request.source.channel_columns])
+            name, column = next(item for item in self._by_channel.items() if _key(item[1]) == self.channels[slot])
+            example = column.stored + "".join(f"[{key}]" for key in (board, *column.channel))
+            cause = f"{self.name(slot)} is on boards {self._boards[slot]} and {board}"
+            raise LayoutError(url, f'{cause}; set `channel: [{columns}]`, and columns such as {name}: "{example}"')
+
+
+def _key(column: Column) -> tuple[int | str, ...]:
+    return tuple(int(key) if key.isdecimal() and len(key) < 19 else key for key in column.channel)
+
+
+def _listed(channels: list[tuple[object, ...]]) -> str:
+    names = ["/".join(map(str, channel)) for channel in channels]
+    return ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
+
+
+def _index_in(keys: pa.ChunkedArray, wanted: list[int | str]) -> Array:
+    """Each key's place among the wanted ones, or their number."""
+    if keys.type == pa.int64() and (highest := max(map(int, wanted))) < _LOOKED_UP_BELOW:
+        lookup = np.full(highest + 2, len(wanted))
+        lookup[np.array(wanted)] = np.arange(len(wanted))
+        values = to_numpy(keys)
+        values = values if values.min(initial=0) >= 0 else np.where(values < 0, highest + 1, values)
+        return lookup.take(values, mode="clip")
+    places = pc.index_in(keys, pa.array(list(map(str, wanted))).cast(keys.type))
+    return to_numpy(places.fill_null(len(wanted))).astype(np.intp)
+
+
+def _with_stand_ins(values: pa.ChunkedArray, column: Column) -> pa.Array:
+    """Behind the hits' values come those for no hit and for several."""
+    stand_ins = pa.nulls(2, values.type)
+    if pa.types.is_floating(values.type) and not column.as_stored:
+        stand_ins = to_arrow(np.full(2, ABSENT), np.array([True, False])).cast(values.type)
+    return pa.concat_arrays([*values.chunks, stand_ins])
+
+
+def _flattened(
+    url: str, chunk: Chunk, places: Mapping[str, Column], columns: Mapping[str, Column]
+) -> tuple[Chunk, Array]:
+    """A row for each element of the channel vectors, in which other columns repeat; and the row that each came from."""
+    table = chunk.table
+    lead = next(column.stored for column in places.values() if is_array(table[column.stored].type))
+    lengths = vector_lengths(table[lead])
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    arrays = {}
+    for column in [*places.values(), *columns.values()]:
+        name, values = column.stored, table[column.stored]
+        if name in arrays:
+            continue
+        if not is_array(values.type) or (column.unchanged and not column.channel):
+            if column.channel:
+                raise LayoutError(url, f"column '{name}' is not a vector, so it has no element for each of '{lead}'")
+            arrays[name] = values.take(to_arrow(rows))
+        elif (odd := vector_lengths(values) != lengths).any():
+            row = int(odd.argmax())
+            counts = f"'{name}' has {vector_lengths(values)[row]} elements, but '{lead}' has {lengths[row]}"
+            raise InputError(url, f"{chunk.place(row)}: {counts}")
+        else:
+            arrays[name] = pc.list_flatten(values)
+    flat = pa.Table.from_arrays(list(arrays.values()), names=list(arrays))
+    return Chunk(flat, lambda hit: chunk.place(int(rows[hit]))), rows
