@@ -15,9 +15,11 @@ def to_arrow(values: Array, valid: Array | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)])
 
 
-def to_numpy(column: pa.ChunkedArray) -> Array:
+def to_numpy(column: pa.ChunkedArray | pa.Array) -> Array:
     """A read-only view of a column that has no nulls."""
-    return np.from_dlpack(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return np.from_dlpack(column)
 
 
 def empty_table(types: Mapping[str, pa.DataType]) -> pa.Table:

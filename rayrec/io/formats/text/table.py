@@ -277,7 +277,7 @@ def _vectors(cells: pa.ChunkedArray, mark: str, wanted: pa.DataType) -> pa.Array
     pieces = cells.take(filled)
     pieces = pc.utf8_split_whitespace(pieces) if mark == SPACES else pc.split_pattern(pieces, mark)
     ends = np.zeros(len(cells) + 1, np.int32)
-    ends[to_numpy(pa.chunked_array([filled])) + 1] = vector_lengths(pa.chunked_array([pieces]))
+    ends[to_numpy(filled) + 1] = vector_lengths(pieces)
     elements, wanted = pc.utf8_trim_whitespace(pieces.flatten()), element_type(wanted)
     for kind in [] if wanted == pa.string() else [pa.int64(), pa.float64()][pa.types.is_floating(wanted) :]:
         with suppress(pa.ArrowInvalid):
