@@ -31,7 +31,7 @@ _TIME = re.compile(r"(?:timetag|timestamp|tstamp|time|ts|t)(?:[pnum]?s|lsb)?")
 _BOOKKEEPING = re.compile(r"flags?|.*mask|datatype|probecode|(?:n|num)(?:hits?|tracks?|ch|[xyz]0?)|true.*")
 _CHARGE = re.compile(r"lg|pha|adc|qdc|energy|edep|charge|amp|integral|npe|signal|hg|^q$|^e$")
 _POSITION = re.compile(
-    r"(?:(?:beam|table|stage)?(?:x|x ?pos|pos ?x|pos|position|x ?position|position ?x))(?: ?[(\[]?(\w+?)[)\]]?)??"
+    r"(?:beam|table|stage)?(?:x|xpos(?:ition)?|pos(?:ition)?x?)" + rf"(?: ?[(\[/]? ?({'|'.join(MILLIMETRES)})[)\]]?)?"
 )
 _CHANNEL_IN_NAME = re.compile(r"(?i)((?<![a-z])(?:ch|chan|channel)[-_]?)[0-9]+(?=[^/]*$)")
 _FIRST_ROWS = 100_000
@@ -195,7 +195,6 @@ def for_run_table(url: str, keys: Mapping[str, str], listing: Listing) -> Guess 
     """For a table with a row per run and its position."""
     ids = id_columns(listing)
     places = {name: found for name in listing.scalars if (found := _POSITION.fullmatch(_word(name)))}
-    places = {name: found for name, found in places.items() if found[1] in (None, *MILLIMETRES)}
     shifts = [name for name in listing.scalars if _word(name) in ("shiftx", "shifty")]
     if "run" not in ids or "event" in ids or not (places or shifts) or listing.rows > _FIRST_ROWS:
         return None

@@ -1,6 +1,6 @@
 """Events from hits that have only a time, in any number of files."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -14,7 +14,7 @@ from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.formats.columns import Column
 from rayrec.io.formats.datafile import DataFile
 from rayrec.io.formats.request import Request, settled
-from rayrec.io.grouping import MOST_EVENT_ROWS, in_key_order
+from rayrec.io.grouping import in_key_order
 from rayrec.io.hits.channels import SLOT, Hits
 
 TIME = "time of the hit"
@@ -52,9 +52,12 @@ class Coincidences:
     def events(self) -> Iterator[pa.Table]:
         back = {key: name for name, key in _AS_KEY.items()}
         ordered = in_key_order(_renamed(table, _AS_KEY) for table in self._wanted_hits())
-        for table, starts in _whole_windows(self.url, (_renamed(each, back) for each in ordered), self._window):
-            yield self._hits.events_of_rows(table, starts)
+        yield from self._hits.events_of_rows(self.url, (_renamed(each, back) for each in ordered), self._starts, _WIDE)
         self._hits.check(self.url, _WIDE)
+
+    def _starts(self, table: pa.Table) -> Array:
+        runs = to_numpy(table["run"]) if "run" in table.column_names else None
+        return window_starts(to_numpy(table[TIME]), self._window, runs)
 
     def _wanted_hits(self) -> Iterator[pa.Table]:
         """Other channels open no window, so that their noise cannot part a pair."""
@@ -115,21 +118,6 @@ class _Clocks:
 
 def _renamed(table: pa.Table, names: Mapping[str, str]) -> pa.Table:
     return table.rename_columns([names.get(name, name) for name in table.column_names])
-
-
-def _whole_windows(url: str, tables: Iterable[pa.Table], window: float) -> Iterator[tuple[pa.Table, Array]]:
-    """Tables of whole events, with each event's first row."""
-    held: list[pa.Table] = []
-    for table in tables:
-        table = pa.concat_tables([*held, table]).combine_chunks()
-        runs = to_numpy(table["run"]) if "run" in table.column_names else None
-        starts = window_starts(to_numpy(table[TIME]), window, runs)
-        held = [table[starts[-1] :]]
-        if len(held[0]) > MOST_EVENT_ROWS:
-            raise LayoutError(url, f"one window holds over {MOST_EVENT_ROWS:,} hits; {_WIDE}")
-        if len(starts) > 1:
-            yield table[: starts[-1]], starts[:-1]
-    yield from ((table, np.zeros(1, np.intp)) for table in held)
 
 
 def window_starts(times: Array, window: float, runs: Array | None = None) -> Array:

@@ -8,7 +8,7 @@ from rayrec.core.errors import InputError, LayoutError
 from rayrec.io.formats.columns import Column
 from rayrec.io.formats.datafile import DataFile
 from rayrec.io.formats.request import Request
-from rayrec.io.grouping import after_the_last, event_starts, in_key_order, in_order, whole_events
+from rayrec.io.grouping import after_the_last, event_starts, in_key_order, in_order
 from rayrec.io.hits.channels import Hits
 
 
@@ -32,7 +32,7 @@ def events_by_trigger(file: DataFile, request: Request, columns: Mapping[str, Co
         yield from hits.events_of_vectors(file)
     else:
         try:
-            yield from after_the_last(_events(file.url, hits, _ordered(hits.rows(file))))
+            yield from after_the_last(_ordered(_events(file.url, hits, hits.rows(file))))
         except _OutOfOrder:
             hits = Hits(request, columns)
             yield from _events(file.url, hits, in_key_order(hits.rows(file)))
@@ -44,7 +44,7 @@ def events_by_trigger(file: DataFile, request: Request, columns: Mapping[str, Co
 
 
 def _events(url: str, hits: Hits, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    return (hits.events_of_rows(table, event_starts(table)) for table in whole_events(url, tables))
+    return hits.events_of_rows(url, tables, event_starts, "is the `event` column really the trigger number?")
 
 
 def _ordered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,6 +1,6 @@
 """Turns hits into a row per event, with a column for each channel that the job names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.formats.columns import Column, is_array, stored_chunks, typed, vector_lengths
 from rayrec.io.formats.datafile import Chunk, DataFile
 from rayrec.io.formats.request import Request, is_vector, names_boards
+from rayrec.io.grouping import MOST_EVENT_ROWS
 
 SLOT = "slot of the hit"
 """In a table of hits, the channel's place among those that the job names. Any other has the place after the last."""
@@ -76,35 +77,77 @@ class Hits:
             table = typed(file.url, hits, own).append_column(SLOT, self._slots(file.url, hits, places))
             yield self.pivoted(table, events, len(chunk.table), typed(file.url, chunk, plain))
 
-    def events_of_rows(self, hits: pa.Table, starts: Array) -> pa.Table:
-        """Each event starts at one of those rows, which also gives its other columns."""
+    def events_of_rows(
+        self, url: str, tables: Iterable[pa.Table], starts_of: Callable[[pa.Table], Array], doubt: str
+    ) -> Iterator[pa.Table]:
+        """`starts_of` finds the first hit of each event, which also gives the event's other columns."""
+        held: list[pa.Table] = []
+        for table in tables:
+            table = pa.concat_tables([*held, table]).combine_chunks()
+            starts = starts_of(table)
+            held = [table[starts[-1] :]]
+            if len(held[0]) > MOST_EVENT_ROWS:
+                raise LayoutError(url, f"one event has over {MOST_EVENT_ROWS:,} hits; {doubt}")
+            if len(starts) > 1:
+                yield self._starting_at(table[: starts[-1]], starts[:-1])
+        yield from (self._starting_at(table, np.zeros(1, np.intp)) for table in held)
+
+    def _starting_at(self, hits: pa.Table, starts: Array) -> pa.Table:
         plain = hits.select([name for name, column in self._columns.items() if not column.channel])
-        events = np.zeros(len(hits), np.intp)
-        events[starts[1:]] = 1
-        firsts = pc.take(plain, to_arrow(starts), boundscheck=False)
-        return self.pivoted(hits, events.cumsum(out=events), len(starts), firsts)
+        opens = np.zeros(len(hits), np.int8)
+        opens[starts] = 1
+        return self._table(hits, opens, len(starts), pc.take(plain, to_arrow(starts), boundscheck=False))
 
     def pivoted(self, hits: pa.Table, events: Array, count: int, plain: pa.Table) -> pa.Table:
-        """`events` numbers each hit's event from 0. A channel with several hits in one has no value there."""
-        slots, absent, several = to_numpy(hits[SLOT]), len(hits), len(hits) + 1
-        cells, rows = slots * count + events, np.arange(len(hits), dtype=np.int32)
-        found = np.full((len(self.channels) + 1, count), absent, np.int32)
-        found.ravel()[cells] = rows
-        self._readings += (readings := np.count_nonzero(found[:-1] != absent))
-        if readings < np.count_nonzero(slots < len(self.channels)):
-            overwritten = (found.ravel()[cells] != rows) & (slots < len(self.channels))
-            found.ravel()[cells[overwritten]] = several
-            self.repeats += np.count_nonzero(found[:-1] == several)
-            self._repeated = self._repeated or self.name(slots[overwritten.argmax()])
-        values = {name: _with_stand_ins(hits[name], self._columns[name]) for name in set(self._values_of.values())}
+        """`events` numbers each hit's event, from 0 to under `count`, and `plain` has the events' other columns."""
+        return self._table(hits, np.diff(events, prepend=-1), count, plain)
+
+    def _table(self, hits: pa.Table, opens: Array, count: int, plain: pa.Table) -> pa.Table:
+        slots, names = to_numpy(hits[SLOT]), list(dict.fromkeys(self._values_of.values()))
+        wanted = np.count_nonzero(slots < len(self.channels))
+        spread = {name: self._spread_floats(hits[name], name, slots, opens, count, wanted) for name in names}
+        rows = None if all(spread.values()) else self._rows_of_hits(slots, opens, count, wanted)
+        self._readings += wanted
         slot_of = {channel: slot for slot, channel in enumerate(self.channels)}
+        values = {name: _with_stand_ins(hits[name], self._columns[name]) for name in names if not spread[name]}
+
+        def readings(name: str, slot: int) -> pa.Array:
+            if rows is None or spread[name]:
+                return spread[name][slot]
+            return pc.take(values[name], to_arrow(rows[slot]), boundscheck=False)
+
         arrays = [
-            pc.take(values[self._values_of[name]], to_arrow(found[slot_of[_key(column)]]), boundscheck=False)
-            if column.channel
-            else plain[name]
+            readings(self._values_of[name], slot_of[_key(column)]) if column.channel else plain[name]
             for name, column in self._columns.items()
         ]
         return pa.Table.from_arrays(arrays, names=list(self._columns))
+
+    def _spread_floats(
+        self, values: pa.ChunkedArray, name: str, slots: Array, opens: Array, count: int, wanted: int
+    ) -> list[pa.Array]:
+        """The quick way to a column per slot, which serves floats without gaps or repeats. Otherwise nothing."""
+        from rayrec.io.hits.kernels import scatter
+
+        if values.null_count or not _has_absent(self._columns[name]):
+            return []
+        floats = to_numpy(values)
+        table = np.full((len(self.channels) + 1, count), ABSENT, floats.dtype)
+        scatter(floats, slots, opens, table)
+        return list(map(to_arrow, table[:-1])) if np.count_nonzero(table[:-1] != ABSENT) == wanted else []
+
+    def _rows_of_hits(self, slots: Array, opens: Array, count: int, wanted: int) -> Array:
+        """By slot and event, the hit's row; or the next after the last for no hit, and one more for several."""
+        absent, several, rows = len(slots), len(slots) + 1, np.arange(len(slots))
+        cells = slots.astype(np.intp) * count + opens.cumsum() - 1
+        found = np.full((len(self.channels) + 1, count), absent)
+        found.ravel()[cells] = rows
+        if surplus := wanted - np.count_nonzero(found[:-1] != absent):
+            overwritten = (found.ravel()[cells] != rows) & (slots < len(self.channels))
+            found.ravel()[cells[overwritten]] = several
+            self._readings -= surplus
+            self.repeats += np.count_nonzero(found[:-1] == several)
+            self._repeated = self._repeated or self.name(slots[overwritten.argmax()])
+        return found
 
     def name(self, slot: int) -> str:
         return "channel " + "/".join(map(str, self.channels[slot]))
@@ -129,7 +172,7 @@ class Hits:
                 slots, known = codes, [(key,) for key in wanted]
                 continue
             longer = list(dict.fromkeys(channel[: level + 1] for channel in self.channels))
-            lookup = np.full((len(known) + 1, len(wanted) + 1), len(longer))
+            lookup = np.full((len(known) + 1, len(wanted) + 1), len(longer), np.int32)
             for slot, (*start, key) in enumerate(longer):
                 lookup[known.index(tuple(start)), wanted.index(key)] = slot
             slots, known = lookup[slots, codes], longer
@@ -166,19 +209,22 @@ def _listed(channels: list[tuple[object, ...]]) -> str:
 def _index_in(keys: pa.ChunkedArray, wanted: list[int | str]) -> Array:
     """Each key's place among the wanted ones, or their number."""
     if keys.type == pa.int64() and (highest := max(map(int, wanted))) < _LOOKED_UP_BELOW:
-        lookup = np.full(highest + 2, len(wanted))
-        lookup[np.array(wanted)] = np.arange(len(wanted))
-        values = to_numpy(keys)
-        values = values if values.min(initial=0) >= 0 else np.where(values < 0, highest + 1, values)
-        return lookup.take(values, mode="clip")
-    places = pc.index_in(keys, pa.array(list(map(str, wanted))).cast(keys.type))
-    return to_numpy(places.fill_null(len(wanted))).astype(np.intp)
+        from rayrec.io.hits.kernels import look_up
+
+        places = np.full(highest + 2, len(wanted), np.int32)
+        places[np.array(wanted)] = np.arange(len(wanted))
+        return look_up(to_numpy(keys), places)
+    return to_numpy(pc.index_in(keys, pa.array(list(map(str, wanted))).cast(keys.type)).fill_null(len(wanted)))
+
+
+def _has_absent(column: Column) -> bool:
+    return pa.types.is_floating(column.type) and not column.as_stored
 
 
 def _with_stand_ins(values: pa.ChunkedArray, column: Column) -> pa.Array:
     """Behind the hits' values come those for no hit and for several."""
     stand_ins = pa.nulls(2, values.type)
-    if pa.types.is_floating(values.type) and not column.as_stored:
+    if _has_absent(column):
         stand_ins = to_arrow(np.full(2, ABSENT), np.array([True, False])).cast(values.type)
     return pa.concat_arrays([*values.chunks, stand_ins])
 
