@@ -8,7 +8,7 @@ from rayrec.version import __version__
 
 if TYPE_CHECKING:
     from rayrec.api.dataset import read
-    from rayrec.api.jobs import Outcome, status, submit
+    from rayrec.api.jobs import Outcome, cancel, history, status, submit
     from rayrec.api.model import LoadedModel, load_model
     from rayrec.engine.local import private_ray
 
@@ -20,6 +20,8 @@ __all__ = [
     "Outcome",
     "RayrecError",
     "__version__",
+    "cancel",
+    "history",
     "load_model",
     "private_ray",
     "read",
@@ -27,7 +29,7 @@ __all__ = [
     "submit",
 ]
 _HOMES = {
-    **dict.fromkeys(["Outcome", "status", "submit"], "api.jobs"),
+    **dict.fromkeys(["Outcome", "cancel", "history", "status", "submit"], "api.jobs"),
     **dict.fromkeys(["LoadedModel", "load_model"], "api.model"),
     "read": "api.dataset",
     "private_ray": "engine.local",

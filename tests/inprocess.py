@@ -45,9 +45,10 @@ def outcome(pipeline, unit):
     return writing.finish()
 
 
-def submit_in_process(path, runs=None, engine=None, retrain=False):
+def submit_in_process(path, runs=None, engine=None, retrain=False, force=False, retry=True):
     """The Result of each document. A mistake in the job raises JobError."""
     job, ranges, events = load_job(path).retraining(retrain), runs and RunRanges.parse(runs), []
+    job = job.redoing(force, retry, reconstruction_only=bool(runs))
     plans = plan_job(job, ranges)
     check_outputs(job, plans)
     run_job(job, plans, ranges, Context(engine or InProcessEngine(), events.append))

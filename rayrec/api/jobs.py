@@ -1,21 +1,27 @@
-"""Submitting a job, and asking where it stands."""
+"""Submitting a job, asking where it stands, and stopping it."""
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rayrec.core.errors import JobError, RayrecError
+from rayrec.core.errors import JobError, NoInputError, RayrecError
 from rayrec.core.runs import RunRanges
 from rayrec.workflow.events import Ended, Event, Progress, Result
+from rayrec.workflow.history.records import History, Submission
+from rayrec.workflow.history.standing import standing
 from rayrec.workflow.job.load import Job, load_job
+from rayrec.workflow.job.paths import job_name, target
 from rayrec.workflow.planning import check_outputs, plan_job
 from rayrec.workflow.status import Status
+
+CANCEL_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
 class Outcome:
     exit_status: int
-    """As on the command line: 0 when all is done, 1 when some input failed or a document broke."""
+    """As on the command line: 0 when all is done, 1 when some input failed or a document broke, 130 if cancelled."""
     results: list[Result]
     """One for each document, in order."""
     cluster_job: str | None = None
@@ -23,8 +29,34 @@ class Outcome:
 
 
 def status(path: str | os.PathLike[str], *, runs: str | None = None, retrain: bool = False) -> list[Status]:
-    """What `submit` would do with each document and run, and why. It writes nothing, and starts no Ray."""
-    return [plan.status for plan in plan_job(load_job(path).retraining(retrain), _parse(runs))]
+    """Where each document and run stands, and why. It writes nothing, and starts no Ray."""
+    return [standing(plan, with_submissions=True) for plan in plan_job(_load(path, runs, retrain), _parse(runs))]
+
+
+def dry_run(path: str | os.PathLike[str], runs: str | None, retrain: bool, force: bool) -> list[Status]:
+    """What `submit` would do, whatever other submissions are doing."""
+    plans = plan_job(_load(path, runs, retrain, force), _parse(runs))
+    return [standing(plan, with_submissions=False) for plan in plans]
+
+
+def history(path: str | os.PathLike[str], *, last: int = 20) -> list[Submission]:
+    """The last submissions of each document that had work, the oldest first."""
+    found = [each for document in load_job(path).documents for each in History(target(document)).last(last)]
+    return sorted(found, key=lambda submission: submission.id)
+
+
+def cancel(path: str | os.PathLike[str]) -> list[Submission]:
+    """Stops every submission that works on the job's folders, wherever it runs, and gives their last records."""
+    folders = list(map(target, load_job(path).documents))
+    asked = [(folder, each) for folder in folders for each in History(folder).live()]
+    for folder, submission in asked:
+        History(folder).ask_to_stop(submission)
+    ids, deadline = {submission.id for _, submission in asked}, time.monotonic() + CANCEL_SECONDS
+    while any(each.id in ids for folder in folders for each in History(folder).live()):
+        if time.monotonic() > deadline:
+            raise RayrecError(f"a submission has not stopped after {CANCEL_SECONDS:g} s; it will when it next looks")
+        time.sleep(0.3)
+    return [each for folder, own in asked if (each := History(folder).read(own.id))]
 
 
 def submit(
@@ -32,15 +64,20 @@ def submit(
     *,
     runs: str | None = None,
     retrain: bool = False,
+    force: bool = False,
+    retry: bool = True,
     address: str | None = None,
     wait: bool = True,
     shared_filesystem: bool = False,
     quiet: bool = False,
 ) -> Outcome:
-    """Does what is new or outdated in a job, as `rayrec submit` does. A mistake in the job raises JobError."""
+    """Does what is new or outdated in a job, as `rayrec submit` does. A mistake in the job raises JobError.
+
+    Without `retry`, as in a watch, files that have failed for good are named and not tried again.
+    """
     from rayrec.api.terminal import Terminal
 
-    job, ranges = load_job(path).retraining(retrain), _parse(runs)
+    job, ranges = _load(path, runs, retrain, force, retry), _parse(runs)
     if not wait and address in (None, "auto"):
         raise JobError("--no-wait needs the --address of a cluster's Jobs API")
     results: list[Result] = []
@@ -64,7 +101,8 @@ def submit(
             from rayrec.engine.cluster import check_shippable, submit_to_cluster
 
             check_shippable(job, shared_filesystem)
-            cluster_job, ended = submit_to_cluster(order, address, wait, emit)
+            if retry or not (ended := _if_idle(job, ranges, emit)):
+                cluster_job, ended = submit_to_cluster(order, job_name(job), address, wait, emit)
     if ended.fault is not None:
         raise (JobError if ended.exit_status == 2 else RayrecError)(ended.fault)
     return Outcome(ended.exit_status, results, cluster_job)
@@ -78,12 +116,36 @@ def _without_ray(job: Job, runs: RunRanges | None, emit: Callable[[Event], None]
         return None
     from rayrec.engine.ray_engine import RayEngine
     from rayrec.workflow.context import Context
+    from rayrec.workflow.history.journal import Journal
     from rayrec.workflow.runner import run_job
 
     def never() -> None:
         raise AssertionError("no plan asked for Ray")
 
-    return Ended(run_job(job, plans, runs, Context(RayEngine(never, private=True), emit)))
+    with (journal := Journal(job, plans, "no Ray", emit)).kept(cancel=lambda: None):
+        return Ended(run_job(job, plans, runs, Context(RayEngine(never, private=True), journal.emit)))
+
+
+def _if_idle(job: Job, runs: RunRanges | None, emit: Callable[[Event], None]) -> Ended | None:
+    """Spares the cluster a job without work. Where this machine cannot use the job's storage, the cluster decides."""
+    events: list[Event] = []
+    try:
+        ended = _without_ray(job, runs, events.append)
+    except NoInputError:
+        raise
+    except RayrecError:
+        return None
+    if any(isinstance(event, Result) and event.state == "failed" for event in events):
+        return None
+    for event in events:
+        emit(event)
+    return ended
+
+
+def _load(
+    path: str | os.PathLike[str], runs: str | None, retrain: bool, force: bool = False, retry: bool = True
+) -> Job:
+    return load_job(path).retraining(retrain).redoing(force, retry, reconstruction_only=runs is not None)
 
 
 def _parse(runs: str | None) -> RunRanges | None:

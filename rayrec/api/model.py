@@ -15,6 +15,7 @@ from rayrec.core.contract import SOURCE_ROW, Reconstructor, Tally
 from rayrec.core.digest import digest
 from rayrec.core.errors import DataError
 from rayrec.core.inputs import Batch, InputKind
+from rayrec.core.judging import judge
 from rayrec.core.method import Model
 from rayrec.core.settings import resolve_path
 from rayrec.detectors import get_detector
@@ -24,6 +25,7 @@ from rayrec.io.readers import table_batches
 from rayrec.workflow.job.load import validate
 from rayrec.workflow.job.yaml_text import RawDocument
 from rayrec.workflow.model_folder import read_model
+from rayrec.workflow.reconstruct.kept import keeping, reconstruct_keeping
 from rayrec.workflow.reconstruct.models import choose_method
 
 if TYPE_CHECKING:
@@ -75,18 +77,20 @@ class LoadedModel:
         rows = pa.Table.from_pandas(table, preserve_index=None) if is_pandas else pa.table(table)
         columns, run = options.pop("columns", None) or {}, options.pop("run", None)
         name = options.pop("kind", None) or self._kind_of(rows, columns)
-        reconstructor = self._reconstructor(name, options)
-        kind = replace(self.inputs[name], optional={**self.inputs[name].optional, _ROW: pa.int64()})
+        reconstructor, kind = self._reconstructor(name, options), keeping(self.inputs[name], options.get("keep"))
+        kind = replace(kind, optional={**kind.optional, _ROW: pa.int64()})
         parts, places, tallies = [], [], defaultdict[int, Tally](Tally)
         for batch in _batches(rows.append_column(_ROW, to_arrow(np.arange(len(rows)))), kind, columns):
             number = batch.run if run is None else run
-            part, tally = reconstructor(number, batch.table.drop_columns(_ROW))
+            part, tally = reconstruct_keeping(reconstructor, number, batch.table.drop_columns(_ROW), kind.kept)
             places += [] if kind.grouped else [_rows_behind(part, batch.table)]
             tallies[number] += tally
             part = part.select([name for name in part.column_names if name != SOURCE_ROW])
             parts.append(part.add_column(0, "run", pa.array(np.full(len(part), number, dtype=np.int64))))
+        judged = judge(self._detector, tallies, lambda run: self._model) if len(rows) else {}
         for number, tally in tallies.items():
-            for text in (*tally.notes, *self._detector.run_warnings(self._model, tally)):
+            reasons = judged[number].reasons if judged else []
+            for text in (*reasons, *tally.notes, *self._detector.run_warnings(self._model, tally)):
                 warnings.warn(f"run {number}: {text}", stacklevel=2)
         output = pa.concat_tables(parts).cast(plain_schema(parts[0].schema))
         if kind.grouped:

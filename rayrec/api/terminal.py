@@ -5,25 +5,28 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from rayrec.core.redact import redact
-from rayrec.core.runs import RunRanges
+from rayrec.core.redact import redact, without_controls
+from rayrec.core.runs import named_runs
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bars
 
     from rayrec.workflow.events import Event, Progress, Result
+    from rayrec.workflow.history.records import Submission
     from rayrec.workflow.status import Status
 
 MOST_WARNINGS = 25
+MOST_FAILURES_IN_HISTORY = 10
 
 
 def printable(text: str) -> str:
     """Without credentials, or control characters that a name could use to drive the terminal. Paths are shortened."""
     here = os.getcwd()
     text = redact(text) if here == "/" else re.sub(rf"(?<![^\s(]){re.escape(here)}/", "", redact(text))
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)
+    return without_controls(text)
 
 
 def say(text: str, error: bool = False) -> None:
@@ -81,10 +84,7 @@ class Terminal:
 
 
 def _summarise(result: "Result") -> None:
-    failed = (
-        f", but {len(result.failures):,} failed" if result.failures and result.state in ("done", "up to date") else ""
-    )
-    say(f"{result.task} {result.detector} -> {result.target}: {result.state}{failed}")
+    say(f"{result.task} {result.detector} -> {result.target}: {_outcome(result.state, result.failures)}")
     for line in result.summary:
         say(f"  {line}")
     for line in result.warnings[:MOST_WARNINGS]:
@@ -98,17 +98,49 @@ def _summarise(result: "Result") -> None:
 def status_lines(statuses: Sequence["Status"]) -> Iterator[str]:
     """Runs that stand alike share a line."""
     for status in statuses:
-        counts = Counter(run.state for run in status.runs)
+        counts = Counter[str]()
+        for run in status.runs:
+            counts[run.state] += len(run.files) if run.run is None else 1
         state = ", ".join(f"{count:,} {state}" for state, count in counts.items()) or status.state
-        yield f"{status.task} {status.detector} -> {status.target}: {state}{_why(status.why)}"
+        is_told_by_runs = any(run.state == status.state and run.why.startswith(status.why) for run in status.runs)
+        why = "" if is_told_by_runs else status.why
+        yield f"{status.task} {status.detector} -> {status.target}: {state}{_why(why)}"
         alike: dict[tuple[str, str], list[int]] = {}
+        judged: dict[tuple[str, str], list[int]] = {}
         for run in status.runs:
             if run.run is None:
                 yield f"  {', '.join(run.files[:5])}{', ...' * (len(run.files) > 5)}: {run.state}{_why(run.why)}"
-            else:
-                alike.setdefault((run.state, run.why), []).append(run.run)
-        for (state, why), runs in alike.items():
-            yield f"  run{'s' * (len(runs) > 1)} {RunRanges.of(runs)}: {state}{_why(why)}"
+                continue
+            alike.setdefault((run.state, run.why), []).append(run.run)
+            if run.verdict and run.reasons:
+                judged.setdefault((run.verdict, "; ".join(run.reasons)), []).append(run.run)
+        yield from (f"  {named_runs(runs)}: {state}{_why(why)}" for (state, why), runs in alike.items())
+        if any(status.counts.values()):
+            yield "  " + ", ".join(f"{name}: {count:,}" for name, count in status.counts.items() if count)
+        if verdicts := Counter(run.verdict for run in status.runs if run.verdict):
+            names = [name for name in ("good", "suspect", "bad") if name in verdicts]
+            yield "  verdicts: " + ", ".join(f"{verdicts[name]:,} {name}" for name in names)
+        for (verdict, reasons), runs in sorted(judged.items(), key=lambda item: item[0][0]):
+            yield f"  {named_runs(runs)}: {verdict} ({reasons})"
+
+
+def history_lines(submissions: Sequence["Submission"]) -> Iterator[str]:
+    for each in submissions:
+        head = f"{each.started[:19].replace('T', ' ')} UTC  {each.task} {each.detector} -> {each.target}"
+        yield f"{head}: {_outcome(each.state, each.failures)}{_why(each.stage)}"
+        work = [f"{timedelta(seconds=round(each.seconds))} on {each.host}, with {each.where}"]
+        work += [f"{each.files:,} file{'s' * (each.files > 1)}"] * bool(each.files)
+        work += [f"{each.events:,} events, {each.events_per_second or 0:,.0f} a second"] * bool(each.events)
+        yield f"  {'; '.join(work)}"
+        yield from (f"  {line}" for line in each.summary if line.startswith("verdicts"))
+        yield from (f"  error: {line.splitlines()[0]}" for line in each.failures[:MOST_FAILURES_IN_HISTORY])
+        if len(each.failures) > MOST_FAILURES_IN_HISTORY:
+            yield f"  and {len(each.failures) - MOST_FAILURES_IN_HISTORY:,} more errors"
+        yield f"  log: {each.log}"
+
+
+def _outcome(state: str, failures: list[str]) -> str:
+    return f"{state}, but {len(failures):,} failed" if failures and state in ("done", "up to date") else state
 
 
 def _why(why: str) -> str:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import rayrec
-from rayrec.api.terminal import say, status_lines
+from rayrec.api.terminal import history_lines, say, status_lines
 from rayrec.core.errors import InputError, JobError, NoInputError, RayrecError
 from rayrec.core.redact import redact_json
 
@@ -27,6 +27,7 @@ app = typer.Typer(
 
 JobFile = Annotated[str, typer.Argument(metavar="JOB.yaml", help="The job file: a path or an fsspec URL.")]
 Runs = Annotated[str | None, typer.Option(help="Reconstruct only these runs, such as 101-120,125.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -82,6 +83,9 @@ def submit(
     retrain: Annotated[
         bool, typer.Option("--retrain", help="Train on the files that are left, though others are archived.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Do again what is done: with --runs those runs, or else the whole job.")
+    ] = False,
     watch: Annotated[str | None, typer.Option(help="Submit again at this interval, such as 30s, 10m or 2h.")] = None,
     address: Annotated[
         str | None,
@@ -93,28 +97,40 @@ def submit(
     ] = False,
 ) -> None:
     """Run what is new or outdated in a job, on a private local Ray or on a cluster."""
+    from rayrec.api import jobs
+    from rayrec.workflow.events import CANCELLED
 
-    def once(retrain: bool) -> int:
+    def once(is_first: bool) -> int:
         outcome = rayrec.submit(
-            job, runs=runs, retrain=retrain, address=address, wait=wait, shared_filesystem=shared_filesystem
+            job,
+            runs=runs,
+            retrain=retrain and is_first,
+            force=force and is_first,
+            retry=watch is None,
+            address=address,
+            wait=wait,
+            shared_filesystem=shared_filesystem,
         )
+        if outcome.exit_status == CANCELLED:
+            say("Cancelled. What is finished is kept.", error=True)
+            raise typer.Exit(CANCELLED)
         if not wait:
             say(f"Submitted as {outcome.cluster_job}. `rayrec status {job}` shows how far it has come.")
         return outcome.exit_status
 
     pause = None if watch is None else _seconds(watch)
     if dry_run:
-        lines = status_lines(rayrec.status(job, runs=runs, retrain=retrain))
+        lines = status_lines(jobs.dry_run(job, runs, retrain, force))
         say("\n".join([*lines, "A dry run: nothing was written."]))
         return
     if pause is None:
-        raise typer.Exit(once(retrain))
+        raise typer.Exit(once(is_first=True))
     if not wait:
         raise JobError("--watch waits for each submission, so it cannot go with --no-wait")
     has_started = False
     while True:
         try:
-            once(retrain and not has_started)
+            once(is_first=not has_started)
             has_started = True
         except RayrecError as error:
             # A watch outlives an outage or an edit in progress, but does not start on a job that is wrong.
@@ -136,14 +152,34 @@ def _seconds(interval: str) -> float:
 def status(
     job: JobFile,
     runs: Runs = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Show, per run, what is done, new, outdated, failed or stale, and why."""
+    """Show, per run, what is done, running, left to do or failed, and each verdict."""
     statuses = rayrec.status(job, runs=runs)
     if as_json:
         print(json.dumps({"documents": redact_json([asdict(each) for each in statuses])}, indent=1))
     else:
         say("\n".join(status_lines(statuses)))
+
+
+@app.command()
+def history(
+    job: JobFile,
+    last: Annotated[int, typer.Option(min=1, help="How many submissions of each document to show.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show what each submission did: when, where, how fast, and what failed."""
+    submissions = rayrec.history(job, last=last)
+    if as_json:
+        print(json.dumps({"submissions": redact_json([asdict(each) for each in submissions])}, indent=1))
+    else:
+        say("\n".join(history_lines(submissions)) or "No submission of this job has had work yet.")
+
+
+@app.command()
+def cancel(job: JobFile) -> None:
+    """Stop the job's submissions, here or on a cluster. What is finished is kept."""
+    say("\n".join(history_lines(rayrec.cancel(job))) or "No submission of this job is running.")
 
 
 @app.command()

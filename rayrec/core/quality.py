@@ -11,6 +11,7 @@ from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from rayrec.core.arrays import Array
 from rayrec.core.page import PageBlock, Table
@@ -82,44 +83,50 @@ def log_p_of_excess(count: float, total: float, expected: float) -> float:
     return -count * math.log(count / (total * expected)) - shortfall
 
 
-def worst(faults: Collection[Fault]) -> Verdict:
-    return "bad" if any(fault.verdict == "bad" for fault in faults) else "suspect" if faults else "good"
+def neighbourhood(place: int, runs: int) -> range:
+    """The places of a run and its neighbours, among so many runs."""
+    first = max(min(place - NEIGHBOURS // 2, runs - NEIGHBOURS - 1), 0)
+    return range(first, min(first + NEIGHBOURS + 1, runs))
 
 
 def usual(values: Array) -> tuple[Array, Array]:
-    """From values by (run, part): each part's median, and its scatter from run to run. Outliers move neither."""
-    median = _median(values)
-    return median, _SIGMA_PER_MAD * _median(abs(values - median))
+    """Per run: the median value of its neighbourhood, and the scatter from run to run there. Outliers move neither."""
+    windows = sliding_window_view(values, min(NEIGHBOURS + 1, len(values)))
+    median = _median(windows)
+    scatter = _SIGMA_PER_MAD * _median(abs(windows - median[:, None]))
+    own = np.clip(np.arange(len(values)) - NEIGHBOURS // 2, 0, len(windows) - 1)
+    return median[own], scatter[own]
 
 
 def _median(values: Array) -> Array:
-    """Of each column's known values. NaN where there are too few to outvote one."""
-    ordered, known = np.sort(values, axis=0), np.count_nonzero(values == values, axis=0)
-    columns = np.arange(values.shape[1])
-    middle = (ordered[(known - 1) // 2, columns] + ordered[known // 2, columns]) / 2
+    """Of each row's known values. NaN where there are too few to outvote one."""
+    ordered, known, rows = np.sort(values), np.count_nonzero(values == values, axis=1), np.arange(len(values))
+    middle = (ordered[rows, (known - 1) // 2] + ordered[rows, known // 2]) / 2
     return np.where(known > FEWEST_NEIGHBOURS, middle, np.nan)
 
 
-def departures(measure: Measure, nearby: Array) -> Iterator[Fault]:
-    """`nearby` has the measure's values by (run, part), in this run and its neighbours."""
-    values, trained, needed = measure.values, measure.trained, sigmas_needed(len(measure.values))
+def departures(series: Sequence[Measure]) -> Iterator[tuple[int, Fault]]:
+    """Takes one measure in each run of a model, in order. Gives the faults, each with its run's place."""
+    limits = series[-1]
+    values = np.array([measure.values for measure in series], dtype=float)
+    errors = np.array([measure.errors for measure in series], dtype=float)
+    trained = np.full(values.shape, np.nan if limits.trained is None else limits.trained)
 
-    def outside(reference: Array, limits: Limits, errors: Array) -> Array:
-        is_large = (values < limits[0] * reference) | (values > limits[1] * reference)
-        return np.asarray(is_large & (abs(values - reference) > needed * errors))
+    def outside(reference: Array, normal: Limits | None, errors: Array) -> Array:
+        low, high = normal or (np.nan, np.nan)
+        is_large = (values < low * reference) | (values > high * reference)
+        return np.asarray(is_large & (abs(values - reference) > sigmas_needed(len(limits.parts)) * errors))
 
-    named = np.zeros(len(values), dtype=bool)
-    if trained is not None and measure.near_training:
-        reference = np.full(len(values), trained)
-        if (named := outside(reference, measure.near_training, measure.errors)).any():
-            yield _departure(measure, named, reference, "training")
-    if measure.near_neighbours and len(nearby) > FEWEST_NEIGHBOURS:
-        reference, scatter = usual(nearby)
-        differs = ~named & outside(reference, measure.near_neighbours, np.fmax(measure.errors, scatter))
-        if trained is not None:  # A run that is more like training than its neighbours are is not the one at fault.
-            differs &= abs(values - trained) > abs(reference - trained)
-        if differs.any():
-            yield _departure(measure, differs, reference, "neighbouring runs")
+    unlike_training = outside(trained, limits.near_training, errors)
+    for place in np.flatnonzero(unlike_training.any(axis=1)).tolist():
+        yield place, _departure(series[place], unlike_training[place], trained[place], "training")
+    if limits.near_neighbours:
+        reference, scatter = np.stack([usual(part) for part in values.T], axis=-1)
+        differs = outside(reference, limits.near_neighbours, np.fmax(errors, scatter)) & ~unlike_training
+        # A run that is more like training than its neighbours are is not the one at fault.
+        differs &= ~(abs(values - trained) < abs(reference - trained))
+        for place in np.flatnonzero(differs.any(axis=1)).tolist():
+            yield place, _departure(series[place], differs[place], reference[place], "neighbouring runs")
 
 
 def _departure(measure: Measure, is_off: Array, reference: Array, against: str) -> Fault:
@@ -127,14 +134,14 @@ def _departure(measure: Measure, is_off: Array, reference: Array, against: str) 
     if len(places) > MOST_PARTS_NAMED:
         places = places[np.argsort(-abs(values - reference)[places])]
     texts = [
-        f"{values[k]:.3g}{' in ' * bool(measure.parts[k])}{measure.parts[k]}, against {reference[k]:.3g}"
+        f"{measure.parts[k]}{': ' * bool(measure.parts[k])}{values[k]:.3g} against {reference[k]:.3g}"
         for k in places[:MOST_PARTS_NAMED]
     ]
-    more = f", and likewise {len(places) - len(texts)} more" * (len(places) > len(texts))
+    more = f", and {len(places) - len(texts)} more" * (len(places) > len(texts))
     rows = [
         {"part": part or "all", "this run": float(value), "error": float(error), against: float(expected)}
         for part, value, error, expected in zip(measure.parts, values, measure.errors, reference, strict=True)
     ]
     caption = f"{measure.name[0].upper()}{measure.name[1:]}."
-    reason = f"{measure.name} is {'; '.join(texts)} in {against}{more}"
+    reason = f"{measure.name.partition(', ')[0]} unlike {against} ({', '.join(texts)}{more})"
     return Fault(measure.verdict, reason, [Table("", caption, rows)])

@@ -23,6 +23,11 @@ def redact(text: str) -> str:
     return _hidden(text, _secrets())
 
 
+def without_controls(text: str) -> str:
+    """A name could use them to drive a terminal. Tabs and line ends stay."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)
+
+
 def is_stored_form(stored: str, path: str) -> bool:
     """Whether a stored path is this one, though an earlier release may have hidden more or less of it."""
     return redact(stored) in (redact(path), redact(re.sub("://[^/]*@", "://***@", path)))

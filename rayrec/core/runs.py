@@ -1,7 +1,7 @@
 """Sets of runs as operators write them: `101-120,125`, or `130-` for all later runs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -42,6 +42,10 @@ class RunRanges:
         return ",".join(
             str(first) if first == last else f"{first}-{'' if last == LAST_RUN else last}" for first, last in self.spans
         )
+
+
+def named_runs(runs: Collection[int]) -> str:
+    return f"run{'s' * (len(runs) != 1)} {RunRanges.of(runs)}"
 
 
 @dataclass(frozen=True)

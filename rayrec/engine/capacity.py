@@ -21,6 +21,12 @@ def slots(cpus: float, gpus: int) -> list[int]:
     return [int(min(node["CPU"] / cpus, node.get("GPU", 0) / gpus if gpus else 2**31)) for node in nodes]
 
 
+def describe_cluster() -> str:
+    nodes, resources = sum(node["Alive"] for node in ray.nodes()), ray.cluster_resources()
+    cpus, gpus, memory = (resources.get(name, 0) for name in ("CPU", "GPU", "memory"))
+    return f"Ray {ray.__version__}: {nodes} node(s), {cpus:g} CPUs, {gpus:g} GPUs, {memory / 2**30:.0f} GiB"
+
+
 @dataclass
 class Need:
     """So many workers at once, each with these CPUs and GPUs."""
@@ -44,6 +50,9 @@ class Need:
             is_late = not has_started and now - self._made_at > BUSY_AFTER_SECONDS
             if is_late and self.can_grow and ray.available_resources().get(name, 0) < count:
                 self._say(f"Waiting for {wanted}: other work holds the cluster's {present}")
+            elif self._said:
+                self._said = ""
+                self.emit(Progress("Starting the workers"))
             return
         if not self.can_grow:
             raise JobError(f"the job asks for {wanted}, and this machine has {present}")

@@ -22,13 +22,14 @@ from rayrec.engine.launch import DRIVER, PACKAGE, relay
 from rayrec.engine.local import QUIET
 from rayrec.io.storage.temporary import temporary_folder
 from rayrec.io.storage.urls import is_local
-from rayrec.workflow.events import Ended, Event, Progress
+from rayrec.workflow.events import Ended, Event, Progress, decode
 from rayrec.workflow.job.load import Job
 from rayrec.workflow.job.paths import paths_in
 
 T = TypeVar("T")
 
 RECONNECT_SECONDS = 300.0
+START_SECONDS = 30.0
 SILENCE_SECONDS = 60.0
 """A connection can die without a sign, so a log that is quiet for so long is opened anew."""
 _BROKEN = (OSError, ClientError, RuntimeError)
@@ -49,22 +50,25 @@ def check_shippable(job: Job, shared_filesystem: bool) -> None:
                 )
 
 
-def submit_to_cluster(order: Json, address: str, wait: bool, emit: Callable[[Event], None]) -> tuple[str, Ended]:
-    """Gives the job's id on the cluster, and how it ended."""
+def submit_to_cluster(
+    order: Json, title: str, address: str, wait: bool, emit: Callable[[Event], None]
+) -> tuple[str, Ended]:
+    """Gives the job's id on the cluster, and how it ended. `title` is the name of its file."""
     address = address if "://" in address else f"http://{address}"
     if not address.startswith(("http://", "https://")):
         raise JobError(f"--address {address}: give the Jobs API, such as http://head:8265")
     emit(Progress("Submitting"))
-    name = f"rayrec-{uuid.uuid4().hex[:12]}"
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", redact(title).rsplit(".", 1)[0])[:60]
+    name = f"rayrec-{stem}_{uuid.uuid4().hex[:12]}"
     with _quiet_client_settings(), _cluster_faults(address), temporary_folder("rayrec-order-") as folder:
         from ray.job_submission import JobSubmissionClient
 
         client = JobSubmissionClient(address)
-        Path(folder, "order.json").write_text(json.dumps(order))
+        Path(folder, "order.json").write_text(json.dumps(order | {"cluster_job": name}))
         runtime = {"working_dir": folder, "py_modules": [str(PACKAGE)], "env_vars": QUIET}
         try:
-            _through_breaks(partial(_submit, client, name, runtime))
-            return name, relay(_log_lines(client, name), emit) if wait else Ended(0)
+            _through_breaks(partial(_submit, client, name, redact(title), runtime))
+            return name, relay(_log_lines(client, name), emit) if wait else _await_start(client, name)
         except KeyboardInterrupt:
             try:
                 client.stop_job(name)
@@ -78,7 +82,7 @@ def submit_to_cluster(order: Json, address: str, wait: bool, emit: Callable[[Eve
 def _lost(address: str, name: str, error: BaseException) -> str:
     return (
         f"{address}: lost touch with the cluster, where the job {name} may still be running ({error}). "
-        f"`rayrec status` shows how far it has come, and `ray job stop --address {address} {name}` ends it"
+        "`rayrec status` shows how far it has come, and `rayrec cancel` ends it"
     )
 
 
@@ -94,15 +98,27 @@ def _through_breaks(request: Callable[[], T]) -> T:
             time.sleep(1)
 
 
-def _submit(client: Any, name: str, runtime: Json) -> None:
+def _submit(client: Any, name: str, title: str, runtime: Json) -> None:
     try:
-        client.submit_job(entrypoint=f"python -m {DRIVER} cluster order.json", submission_id=name, runtime_env=runtime)
+        command = f"python -m {DRIVER} cluster order.json"
+        client.submit_job(entrypoint=command, submission_id=name, runtime_env=runtime, metadata={"job_name": title})
     except RuntimeError as error:
         if f"{name} already exists" in str(error):
             return  # An earlier try arrived, and only its answer was lost.
         if re.search("status code 50[234]", str(error)):  # From a proxy on the way.
             raise
         raise RayrecError(f"the cluster refused the job: {error}") from error
+
+
+def _await_start(client: Any, name: str) -> Ended:
+    """Until the job has planned its work and begun its record, `status` and `cancel` could not see it."""
+    deadline = time.monotonic() + START_SECONDS
+    while time.monotonic() < deadline:
+        events = [event for event in decode(client.get_job_logs(name).split("\n")) if not isinstance(event, str)]
+        if events:
+            return events[-1] if isinstance(events[-1], Ended) and events[-1].fault else Ended(0)
+        time.sleep(0.3)
+    return Ended(0)
 
 
 def _log_lines(client: Any, name: str) -> Iterator[str]:

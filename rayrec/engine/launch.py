@@ -40,6 +40,10 @@ def launch(order: Json, emit: Callable[[Event], None], private: bool) -> Ended:
             assert session.stdin is not None and session.stdout is not None
             try:
                 return relay(session.stdout, emit)
+            except KeyboardInterrupt:
+                with suppress(BrokenPipeError):
+                    os.write(session.stdin.fileno(), b"!")
+                raise
             finally:
                 try:
                     session.stdin.close()  # Its cue to end.
@@ -52,12 +56,11 @@ def launch(order: Json, emit: Callable[[Event], None], private: bool) -> Ended:
 def relay(lines: Iterable[str], emit: Callable[[Event], None]) -> Ended:
     """Passes on a driver's events. Ray's own lines are shown only if the driver dies."""
     log: deque[str] = deque(maxlen=15)
-    for line in lines:
-        event = decode(line)
+    for event in decode(lines):
         if isinstance(event, Ended):
             return event
-        if event is None:
-            log.append(line.rstrip())
+        if isinstance(event, str):
+            log.append(event.rstrip())
         else:
             emit(event)
     return Ended(1, "\n".join(["the job's driver died. What is finished is kept: submit again", *log]))

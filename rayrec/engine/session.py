@@ -4,7 +4,7 @@
 
 It runs the command until that ends or standard input closes, as it does when the caller dies, even by SIGKILL. Then
 it ends every process of the session and deletes the folder. It is a process of its own, since Ray ends a driver
-whose node has gone.
+whose node has gone. A byte on standard input first gives the command a moment to record that it was cancelled.
 """
 
 import ctypes
@@ -18,6 +18,7 @@ from contextlib import suppress
 
 import psutil
 
+CANCEL_SECONDS = 5.0
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -44,7 +45,9 @@ def main(folder: str, command: list[str]) -> None:
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
     def follow_caller() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        if os.read(sys.stdin.fileno(), 1):
+            child.terminate()
+            time.sleep(CANCEL_SECONDS)
         child.kill()
 
     threading.Thread(target=follow_caller, daemon=True).start()

@@ -8,6 +8,7 @@ from typing import Any
 
 from rayrec.core.errors import InputError, JobError, LayoutError, NoInputError
 from rayrec.core.inputs import InputKind
+from rayrec.core.runs import named_runs
 from rayrec.core.settings import Input
 from rayrec.io.formats.request import check_keys
 from rayrec.io.readers import Probe, probe
@@ -24,6 +25,12 @@ def check_column_names(name: str, source: Input, kind: InputKind) -> None:
 
 
 def find_files(source: Input, document: Document[Any]) -> list[Match]:
+    """Without those whose names say that the document skips their runs."""
+    wanted = document.settings.wanted_runs
+    return [match for match in all_files(source, document) if match.run in wanted]
+
+
+def all_files(source: Input, document: Document[Any]) -> list[Match]:
     """A result is no input: neither the document's own, nor another's of its job that a link leads to."""
     pattern = Pattern(source.path)
     own_output = getattr(document.settings, "output", None)
@@ -46,7 +53,9 @@ def find_files(source: Input, document: Document[Any]) -> list[Match]:
 
 
 def no_input(name: str, source: Input) -> NoInputError:
-    folder = Pattern(source.path).folder
+    folder = (pattern := Pattern(source.path)).folder
+    if pattern.has_run and (runs := {match.run or 0 for match in pattern.matches()}):
+        return NoInputError(f"inputs.{name}: {source.path} has only {named_runs(runs)}, which the document skips")
     if not source.path.startswith(WEB) and list_files(source.path, depth=1):
         hint = "it is a folder, so add a name such as /run_{run}.parquet"
     elif nearby := sorted(list_files(folder, depth=1)):

@@ -14,7 +14,7 @@ from rayrec.report.folder import report_files
 from rayrec.workflow.evaluate.plan import choose_entrants, plan_evaluation
 from rayrec.workflow.inputs import check_column_names
 from rayrec.workflow.job.load import Document, Job
-from rayrec.workflow.job.paths import is_within, real_path, sources, target
+from rayrec.workflow.job.paths import export_folders, is_within, reads_export_of, real_path, sources, target
 from rayrec.workflow.reconstruct.models import choose_models
 from rayrec.workflow.reconstruct.plan import ReconstructPlan, plan_reconstruction
 from rayrec.workflow.simulate.plan import plan_simulation
@@ -23,7 +23,8 @@ from rayrec.workflow.train.plan import TrainPlan, plan_training
 
 
 def _folders(document: Document[Any]) -> list[str]:
-    return list(dict.fromkeys(filter(None, [target(document), getattr(document.settings, "report", None)])))
+    folders = [target(document), getattr(document.settings, "report", None), *export_folders(document).values()]
+    return list(dict.fromkeys(filter(None, folders)))
 
 
 @contextmanager
@@ -51,12 +52,15 @@ def plan_document(document: Document[Any], upstream: Upstream, runs: RunRanges |
                 check_column_names(name, source, kinds[name])
         if settings.report:
             report_files(settings.report).check_free(["index.html"])
-        if any(is_within(path, folder) for path in sources(document) for folder in upstream.folders):
+        is_simulated = any(is_within(path, folder) for path in sources(document) for folder in upstream.folders)
+        if is_simulated or any(reads_export_of(document, other) for other in upstream.exporting):
             if isinstance(settings, ReconstructSettings):
                 choose_models(document, upstream)
             if isinstance(settings, EvaluateSettings):
                 choose_entrants(document, upstream)
-            return Plan(status_of(document, "new", "its input is about to be simulated"))
+            return Plan(
+                status_of(document, "new", f"its input is about to be {'simulated' if is_simulated else 'exported'}")
+            )
         if isinstance(settings, TrainSettings):
             return plan_training(document)
         if isinstance(settings, EvaluateSettings):
@@ -74,6 +78,8 @@ def plan_job(job: Job, runs: RunRanges | None = None) -> list[Plan]:
         settings, detector = document.settings, document.detector
         if isinstance(settings, SimulateSettings) and plan.needs_ray:
             upstream.folders.append(settings.output)
+        if isinstance(settings, ReconstructSettings) and plan.has_work:
+            upstream.exporting.append(document)
         if isinstance(settings, TrainSettings) and not (isinstance(plan, TrainPlan) and plan.current):
             future = {"layout": detector.layout(settings), "methods": detector.method_names(settings)}
             upstream.models[settings.model] = {"detector": settings.detector} | future
@@ -88,7 +94,7 @@ def plan_job(job: Job, runs: RunRanges | None = None) -> list[Plan]:
 def check_outputs(job: Job, plans: list[Plan]) -> None:
     for document, plan in zip(job.documents, plans, strict=True):
         with _mistakes_of(document):
-            for folder in _folders(document) if plan.needs_ray else []:
+            for folder in _folders(document) if plan.has_work else []:
                 check_writable(folder)
 
 
@@ -105,6 +111,8 @@ def _check_folders(job: Job) -> None:
                 raise JobError(f"{document.where}: {other} lies in the output {output}, which must hold results only")
         if document.settings.report == output:
             raise JobError(f"{document.where}: the report and the output need a folder each")
+        if output in export_folders(document).values():
+            raise JobError(f"{document.where}: an export and the output need a folder each")
     for document, folder in written:
         if folder.startswith(READ_ONLY):
             scheme = folder.partition("://")[0]

@@ -13,7 +13,8 @@ from rayrec.io.storage.urls import Entry, list_files, stat
 from rayrec.report.sections import flatten
 from rayrec.version import __version__
 from rayrec.workflow.model_folder import read_manifest
-from rayrec.workflow.reconstruct.bookkeeping.ledger import Ledger
+from rayrec.workflow.reconstruct.bookkeeping.failures import still_stands
+from rayrec.workflow.reconstruct.bookkeeping.ledger import Holdings, Ledger
 
 
 def stamp(settings: TaskSettings) -> Json:
@@ -47,12 +48,24 @@ def describe_provenance(url: str) -> str | None:
     return None
 
 
+def output_counts(holdings: Holdings, failed_files: int) -> dict[str, int]:
+    """What `status` and `inspect` both say of an output."""
+    units = holdings.units.values()
+    return {
+        "runs with output": len({run for held in units for run in held.outputs}),
+        "finished files": sum(bool(held.outputs) for held in units),
+        "failed files": failed_files,
+        "withdrawn runs": len({run for held in units for run in held.withdrawn}),
+    }
+
+
 def _describe_output(ledger: Ledger, owner: Json) -> str:
-    units = ledger.holdings().units
+    units = (holdings := ledger.holdings()).units
     facts = {key: owner[key] for key in ("format_version", "detector", "input", "path")}
     facts["runs"] = str(RunRanges.of(run for held in units.values() for run in held.outputs))
     current = [mark for held in units.values() if held.outputs and (mark := held.finished)]
-    facts["failed files"] = sum(any(mark.has_failed for mark in held.records) for held in units.values())
+    failures = ([ledger.record_url(mark) for mark in held.records if mark.has_failed] for held in units.values())
+    facts |= output_counts(holdings, sum(any(map(still_stands, urls)) for urls in failures))
     for recipe, files in Counter(mark.recipe for mark in current).most_common():
         example = next(iter(units[next(mark.unit for mark in current if mark.recipe == recipe)].outputs.values()))
         made = {key: value for key, value in (read_footer(example.url) or {}).items() if key in ("rayrec", "model")}

@@ -21,6 +21,8 @@ _NOT_PHYSICS = {"task", "detector", "model", "output", "report", "workers", "gpu
 def recipe_of(document: Document[Any], facts: Json | None = None) -> Json:
     """The algorithm, a task's own facts and the settings. Paths are left out: their files are fingerprinted instead."""
     physics = {key: value for key, value in _without_paths(document.settings).items() if key not in _NOT_PHYSICS}
+    if document.settings.task == "reconstruct":  # Each run stands alone.
+        physics = {key: value for key, value in physics.items() if key not in ("runs", "skip_runs")}
     if "training" in physics:
         physics["training"] = {key: value for key, value in physics["training"].items() if key not in _NOT_PHYSICS}
     return {"algorithm": document.detector.algorithm} | (facts or {}) | physics

@@ -1,7 +1,7 @@
 """Runs a job's documents in order, on any engine."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rayrec.core.errors import JobError, RayrecError
@@ -9,9 +9,9 @@ from rayrec.core.runs import RunRanges
 from rayrec.io.storage.urls import is_storage_fault
 from rayrec.workflow.context import Context
 from rayrec.workflow.evaluate.task import evaluate
-from rayrec.workflow.events import Result
+from rayrec.workflow.events import Progress, Result
 from rayrec.workflow.job.load import Document, Job
-from rayrec.workflow.job.paths import is_within, sources, target
+from rayrec.workflow.job.paths import is_within, reads_export_of, sources, target
 from rayrec.workflow.planning import plan_document
 from rayrec.workflow.reconstruct.task import reconstruct
 from rayrec.workflow.simulate.task import simulate
@@ -28,18 +28,20 @@ _TASKS: dict[str, Callable[[Any, Context], Result]] = {
 
 def run_job(job: Job, plans: list[Plan], runs: RunRanges | None, context: Context) -> int:
     """Emits a Result for each document, and gives the exit status."""
-    written: list[str] = []
+    written: list[Document[Any]] = []
     absent: list[str] = []
     exit_status = 0
     for document, plan in zip(job.documents, plans, strict=True):
         if missing := _reads_from(document, absent):
             result = Result(*_head(document), "skipped", failures=[f"it needs {missing}, which was not made"])
         else:
-            result = _run(document, None if _reads_from(document, written) else plan, runs, context)
+            context.emit(Progress("Starting {} {}".format(*_head(document))))
+            is_stale = _reads_from(document, map(target, written)) or any(reads_export_of(document, w) for w in written)
+            result = _run(document, None if is_stale else plan, runs, context)
         if result.state in ("failed", "skipped", "refused"):
             absent.append(target(document))
-        elif plan.needs_ray:
-            written.append(target(document))
+        elif plan.has_work:
+            written.append(document)
         context.emit(result)
         exit_status = max(exit_status, result.exit_status)
     return exit_status
@@ -49,7 +51,7 @@ def _head(document: Document[Any]) -> tuple[str, str, str]:
     return document.settings.task, document.settings.detector, target(document)
 
 
-def _reads_from(document: Document[Any], folders: list[str]) -> str | None:
+def _reads_from(document: Document[Any], folders: Iterable[str]) -> str | None:
     return next((folder for folder in folders for path in sources(document) if is_within(path, folder)), None)
 
 

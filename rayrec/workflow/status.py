@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rayrec.core.arrays import Json
+from rayrec.core.quality import Verdict
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.job.paths import target
 
-State = Literal["done", "new", "outdated", "failed", "stale"]
-"""`stale` is outdated work that no submission will redo, since its input is archived."""
+State = Literal["done", "new", "outdated", "failed", "stale", "skipped", "running", "waiting", "cancelled", "dead"]
+"""`stale` is outdated work that no submission will redo, since its input is archived. The last four are new or outdated
+work, named after the submission that took it on."""
+FORCED = "`--force` asks for it"
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,9 @@ class RunStatus:
     files: list[str]
     archived: bool = False
     """Some of its output has no input any more."""
+    verdict: Verdict | None = None
+    """None while it has no output."""
+    reasons: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Status:
     state: State
     why: str = ""
     runs: list[RunStatus] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    """What a reconstruction's output holds, as `inspect` gives it."""
 
 
 @dataclass
@@ -40,6 +48,7 @@ class Upstream:
 
     folders: list[str] = field(default_factory=list)
     """Simulated data."""
+    exporting: list[Document[Any]] = field(default_factory=list)
     models: dict[str, Json] = field(default_factory=dict)
     """By folder, the `detector`, `layout` and `methods` that each model will have."""
 
@@ -50,6 +59,10 @@ class Plan:
 
     status: Status
     needs_ray: bool = field(default=True, kw_only=True)
+
+    @property
+    def has_work(self) -> bool:
+        return self.needs_ray
 
 
 def status_of(document: Document[Any], state: State, *reasons: str) -> Status:

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import column, described
-from rayrec.core.contract import Conditions, Detector, Scorecard, Selected, Tally
+from rayrec.core.contract import SOURCE_ROW, Conditions, Detector, Scorecard, Selected, Tally
 from rayrec.core.cuts import Cuts
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Network, TrainingDefaults
 from rayrec.core.page import Section, Table
+from rayrec.core.quality import Measure
 from rayrec.core.settings import (
     EvaluateSettings,
     Input,
@@ -166,9 +167,19 @@ class Ruler(Detector):
             offset = settings.offset + conditions.per_run.get(run, {}).get("offset", 0)
             length = (reading * model.fits[method].state["gain"] + offset).astype(np.float32)
             status = pa.DictionaryArray.from_arrays(np.zeros(len(table), np.int8), ["ok"])
-            return pa.table([table["event"], length, status], schema=OUTPUT).filter(cuts.passed), Tally(cuts.flow)
+            rows = pa.table([table["event"], length, status], schema=OUTPUT)
+            rows = rows.append_column(SOURCE_ROW, [np.arange(len(table))]).filter(cuts.passed)
+            return rows, Tally(
+                cuts.flow, {"readings": np.array([len(table), np.rint(100 * abs(reading)).sum(dtype=float)])}
+            )
 
         return reconstruct
+
+    def measures(self, model, tally):
+        count, total = tally.counts["readings"] + [1e-9, 0]
+        return [
+            Measure("mean reading", np.array([total / count / 100]), np.array([count**-0.5]), near_neighbours=(0.5, 2))
+        ]
 
     def evaluation_inputs(self, settings, layout):
         return self.training_inputs(settings)

@@ -20,7 +20,7 @@ _NOTE = "note"
 @dataclass(frozen=True)
 class Message:
     unit: int | None
-    """None after a task's last unit."""
+    """None asks for a report, as after a task's last unit."""
     content: Block | Failure | None = None
     """None after the unit's last block."""
 

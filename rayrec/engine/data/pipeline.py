@@ -23,6 +23,7 @@ from rayrec.engine.capacity import Need, slots
 from rayrec.engine.data import task
 from rayrec.engine.data.blocks import from_report
 from rayrec.engine.data.datasource import read_events
+from rayrec.workflow.events import Note
 from rayrec.workflow.pipeline import Failure, Pipeline
 
 U = TypeVar("U")
@@ -47,6 +48,8 @@ def run_pipeline(pipeline: Pipeline[U, R], need: Need) -> Iterator[tuple[int, R 
                 left.remove(index)
                 yield index, result
         losses.update(left)
+        if left:
+            need.emit(Note(f"{pipeline.name}: {len(left):,} unit(s) were left by a lost worker or an outage"))
         for [index] in (bundle for bundle in bundles if len(bundle) == 1):
             if index in left and losses[index] >= MOST_ATTEMPTS:
                 left.remove(index)
@@ -117,7 +120,8 @@ def _results(dataset: Dataset, need: Need) -> Iterator[tuple[int, Any]]:
             if results is None:
                 fetching.result()
                 return
-            has_started = True
+            if not has_started:
+                need.check(has_started := True)
             yield from results
     finally:
         is_wanted = False

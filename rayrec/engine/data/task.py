@@ -40,16 +40,18 @@ class Task:
 
     def __init__(self, pipeline: AnyPipeline, units: dict[int, Any], is_first: bool) -> None:
         """The first task reports at once, to show that the job no longer waits for a CPU."""
-        self._pipeline, self._units = pipeline, units
+        self._pipeline, self._units, self._is_first = pipeline, units, is_first
         self._computing: dict[str, deque[Future[Message]]] = {name: deque() for name in pipeline.stages}
         self._writing: dict[int, Writing[Any]] = {}
         self._finishing: deque[tuple[int, Future[Any]]] = deque()
         self._ended, self._has_outage = set[int](), False
         self._results: list[tuple[int, Any]] = []
-        self._rows, self._reported_at = 0, 0.0 if is_first else time.monotonic()
+        self._rows, self._reported_at = 0, time.monotonic()
 
     def read(self) -> Iterator[pa.Table]:
         with watched() as step:
+            if self._is_first:
+                yield to_row(Message(None))
             for message in _ahead(self._messages()) if self._pipeline.reads_ahead else self._messages():
                 yield to_row(message)
                 step()

@@ -47,6 +47,10 @@ class Pattern:
     def below_folder(self) -> str:
         return without_query(self.url)[len(self.folder) + 1 :]
 
+    def covers(self, name: str) -> bool:
+        """Whether a file of this name, below the folder, would match."""
+        return bool(_compile(self.below_folder, lazy="?").fullmatch(name))
+
     def run_in(self, name: str) -> int | None:
         """The run of a file that once matched."""
         match = _compile(self.below_folder, lazy="?").fullmatch(name)

@@ -14,7 +14,7 @@ from rayrec.core.arrays import Json
 from rayrec.core.digest import digest
 from rayrec.core.errors import JobError, StorageError
 from rayrec.io.storage.temporary import raise_if_full
-from rayrec.io.storage.urls import OBJECT_STORES, ask, is_local, read_bytes, remove, with_retries
+from rayrec.io.storage.urls import OBJECT_STORES, ask, filesystem, is_local, read_bytes, remove, with_retries
 
 _DRAFT = ".rayrec-draft."
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -76,6 +76,19 @@ class Draft:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         Path(self.path).unlink(missing_ok=True)
         raise_if_full(error, os.path.dirname(self.url) if is_local(self.url) else None)
+
+
+def move(url: str, target: str) -> None:
+    """Within one file system. On an object store, a kill may leave the file under both names."""
+    if is_local(url):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(url, target)
+    elif url.startswith(OBJECT_STORES):
+        ask(url, lambda fs, path: fs.cp_file(path, filesystem(target)[1]))
+        remove(url)
+    else:
+        ask(target, lambda fs, path: fs.makedirs(path.rpartition("/")[0], exist_ok=True))
+        ask(url, lambda fs, path: fs.mv(path, filesystem(target)[1]))
 
 
 def sweep_drafts(folder: str) -> None:

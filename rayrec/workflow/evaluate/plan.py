@@ -15,7 +15,7 @@ from rayrec.workflow.inputs import check_column_names, find_files, no_input, pro
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.recipe import changes, recipe_of
 from rayrec.workflow.reconstruct.models import choose_method, manifest_for
-from rayrec.workflow.status import Plan, Upstream, status_of
+from rayrec.workflow.status import FORCED, Plan, Upstream, status_of
 
 FIGURES_FILE = "evaluation.json"
 _OPAQUE = ("input files", "side files", "models")
@@ -111,7 +111,7 @@ def plan_evaluation(document: Document[EvaluateSettings], upstream: Upstream) ->
     if not earlier:
         return plan
     lacking = f"made without: {'; '.join(stored['failures'])}" if stored["failures"] else ""
-    why = changes(earlier, recipe, _OPAQUE) or (lacking if stored["worth_retrying"] else "")
+    why = changes(earlier, recipe, _OPAQUE) or (lacking if stored["worth_retrying"] else "") or FORCED * document.force
     if why or not report.is_current(stored):
         return replace(plan, status=status_of(document, "outdated", why or "a file of the report is missing"))
     status = status_of(document, "failed" if lacking else "done", lacking)

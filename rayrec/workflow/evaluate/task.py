@@ -97,7 +97,17 @@ def _publish(plan: EvaluatePlan, record: EvaluationRecord, reading: Reading, con
     beside = {FIGURES_FILE: json.dumps(redact_json(_plain(figures)), indent=1).encode()}
     write_report(settings.report, f"{detector.title}: evaluation", data, sections, recipe, beside)
     summary = [*card.summary, f"report: {settings.report}/index.html, and its figures in {FIGURES_FILE}"]
-    return Result("evaluate", settings.detector, settings.report, "done", summary, folded(warnings), failures)
+    return Result(
+        "evaluate",
+        settings.detector,
+        settings.report,
+        "done",
+        summary,
+        folded(warnings),
+        failures,
+        len(inputs),
+        cuts.events_in,
+    )
 
 
 def _seen_in_training(plan: EvaluatePlan) -> list[str]:

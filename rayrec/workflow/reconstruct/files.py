@@ -14,8 +14,9 @@ from rayrec.workflow.context import Context
 from rayrec.workflow.parts import Part, split_files
 from rayrec.workflow.pipeline import Failure, Pipeline, each
 from rayrec.workflow.reconstruct.bookkeeping.publisher import Published, Publisher
+from rayrec.workflow.reconstruct.file_work import FileWork
 from rayrec.workflow.reconstruct.outputs import Outputs, Results
-from rayrec.workflow.reconstruct.plan import FileWork, ReconstructPlan
+from rayrec.workflow.reconstruct.plan import ReconstructPlan
 from rayrec.workflow.reconstruct.stages import Inference, Models, Unit, read_events
 
 MOST_THREADS_PER_FILE = 4
@@ -38,9 +39,9 @@ def reconstruct_files(
     workers = min(sum(context.engine.slots(cpus, settings.gpus)), settings.workers or 2**31)
     fair_share = sum(file.size for file in files) // max(workers, 1)
     parts = split_files(files, max(fair_share, LEAST_PART_BYTES), max(fair_share // PARTS_PER_WORKER, LEAST_PART_BYTES))
-    units = [Unit(work, part) for work, own in zip(to_do, parts, strict=True) for part in own]
+    units = [Unit(work, part, settings.wanted_runs) for work, own in zip(to_do, parts, strict=True) for part in own]
     outputs = Outputs(plan.document, models, publisher, f"{folder}/{process_name()}.{time.time_ns()}")
-    stages = {"reconstruct": Inference(plan.document, models, plan.conditions)}
+    stages = {"reconstruct": Inference(plan.document, models, plan.conditions, plan.kind.kept)}
 
     def run(units: list[Unit]) -> Iterator[tuple[Unit, Outcome | Results]]:
         return context.run(
@@ -75,7 +76,7 @@ def reconstruct_files(
             elif any(part.waiting and part.fingerprints[0].events for part in results):
                 joinable.append((unit.work, results))
             else:  # Only the whole file shows whether that is a fault, such as a missing bank.
-                empty.append(Unit(unit.work, replace(unit.part, entries=None)))
+                empty.append(replace(unit, part=replace(unit.part, entries=None)))
         joining = each("Joining parts", outputs.join, joinable, [work.match.entry.size for work, _ in joinable])
         yield from ((work, outcome) for (work, _), outcome in context.run(joining))
         yield from ((unit.work, outcome) for unit, outcome in run(empty) if not isinstance(outcome, Results))

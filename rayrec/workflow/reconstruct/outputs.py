@@ -25,7 +25,8 @@ from rayrec.workflow.job.load import Document
 from rayrec.workflow.pipeline import Failed, Sink
 from rayrec.workflow.provenance import file_facts, stamp
 from rayrec.workflow.reconstruct.bookkeeping.publisher import Drafted, Published, Publisher
-from rayrec.workflow.reconstruct.plan import FileWork
+from rayrec.workflow.reconstruct.file_work import FileWork
+from rayrec.workflow.reconstruct.kept import without_kept
 from rayrec.workflow.reconstruct.stages import Models, Unit
 
 MOST_RUNS_PER_FILE = 10_000
@@ -40,6 +41,8 @@ class Results:
     schema: pa.Schema = None
     waiting: dict[int, str] = field(default_factory=dict)
     """By run, where a part's rows wait to be joined."""
+    unread: set[int] = field(default_factory=set)
+    """The runs that were skipped."""
 
     def count(self, run: int, tally: Tally) -> None:
         self.tallies[run] += tally
@@ -66,8 +69,9 @@ class Outputs:
                     return None
                 raise
             if unit.part.entries is None:
-                run = work.match.run or 0
-                drafts = drafts or {run: self._draft(work, results, run, [results.schema.empty_table()], cleanup)}
+                if not (drafts or results.unread):
+                    run = work.match.run or 0
+                    drafts = {run: self._draft(work, results, run, [results.schema.empty_table()], cleanup)}
                 return self._publish(work, drafts, results)
             for run, draft in drafts.items():
                 results.waiting[run] = draft.url = f"{self.parts_prefix}.{uuid.uuid4().hex}"
@@ -77,7 +81,7 @@ class Outputs:
     def join(self, split: tuple[FileWork, list[Results]]) -> Published | None:
         """Publishes what the file would have given unsplit."""
         work, parts = split
-        whole = Results()
+        whole = Results(unread={run for part in parts for run in part.unread})
         for part in parts:
             for run, tally in part.tallies.items():
                 whole.count(run, tally)
@@ -91,8 +95,8 @@ class Outputs:
             return self._publish(work, drafts, whole)
 
     def _publish(self, work: FileWork, drafts: dict[int, Draft], results: Results) -> Published | None:
-        publish = partial(self.publisher, work, Drafted(drafts, dict(results.tallies), results.fingerprints))
-        return None if _has_changed(work) else with_retries(publish, "")
+        drafted = Drafted(drafts, dict(results.tallies), results.fingerprints, results.unread)
+        return None if _has_changed(work) else with_retries(partial(self.publisher, work, drafted), "")
 
     def _draft_runs(self, work: FileWork, results: Results, cleanup: ExitStack) -> Sink[dict[int, Draft]]:
         """The first run is written as it comes. Any others wait on disk, since a run may come back until the end."""
@@ -100,13 +104,16 @@ class Outputs:
         spill = RunSpill(cleanup.enter_context(Draft(f"{ledger.output}/spill", ledger.drafts)).path)
         of_results = [Fingerprinter(of_results=True)] if self.publisher.needs_results(work) else []
         while block := (yield):
+            if block.facts is None:
+                results.unread.add(block.run)
+                continue
             if (table := block.tables.get("results")) is None:
                 results.fingerprints = [block.facts, *(fingerprinter.finish() for fingerprinter in of_results)]
                 continue
             results.count(block.run, block.facts)
             results.schema = table.schema
             for fingerprinter in of_results:
-                fingerprinter.add_results(block.run, table)
+                fingerprinter.add_results(block.run, without_kept(table))
             if block.run == 0 and not len(table):  # It stands for events that have no run.
                 continue
             if first is None:

@@ -15,6 +15,7 @@ from rayrec.core.cuts import CutFlow
 from rayrec.core.errors import DataError
 from rayrec.core.inputs import event_identity
 from rayrec.core.method import Model
+from rayrec.core.runs import WantedRuns
 from rayrec.core.settings import ReconstructSettings
 from rayrec.io.fingerprint import Fingerprinter
 from rayrec.report.sections import STATUS_PREFIX
@@ -22,8 +23,9 @@ from rayrec.workflow.job.load import Document
 from rayrec.workflow.model_folder import read_model
 from rayrec.workflow.parts import Part
 from rayrec.workflow.pipeline import Block
+from rayrec.workflow.reconstruct.file_work import FileWork
+from rayrec.workflow.reconstruct.kept import reconstruct_keeping
 from rayrec.workflow.reconstruct.models import ModelChoice, model_for
-from rayrec.workflow.reconstruct.plan import FileWork
 
 _GETTING_READY = threading.Lock()
 
@@ -32,14 +34,18 @@ _GETTING_READY = threading.Lock()
 class Unit:
     work: FileWork
     part: Part
+    wanted: WantedRuns
 
 
 def read_events(unit: Unit) -> Iterator[Block]:
-    """A last block, without events, brings their fingerprint."""
+    """A last block, without events, brings their fingerprint. A skipped run's blocks have neither."""
     kind, fingerprinter = unit.part.kind, Fingerprinter(of_results=False)
     for batch in unit.part.batches():
         fingerprinter.add(batch.run, batch.table, kind.required, event_identity(batch.table) if kind.grouped else None)
-        yield Block(batch.run, {"events": batch.table}, batch.skipped)
+        if batch.run in unit.wanted or not (batch.run or len(batch.table)):
+            yield Block(batch.run, {"events": batch.table}, batch.skipped)
+        else:
+            yield Block(batch.run, {})
     yield Block(0, {}, fingerprinter.finish())
 
 
@@ -73,13 +79,14 @@ class Inference:
     document: Document[ReconstructSettings]
     models: Models
     conditions: Conditions
+    kept: tuple[str, ...]
     _ready: dict[str, Reconstructor] = field(default_factory=dict)
 
     def __call__(self, block: Block) -> Block:
         if (events := block.tables.get("events")) is None:
             return block
         choice = model_for(self.models.choices, block.run) if len(events) else self.models.any_choice(block.run)
-        results, tally = self._reconstructor(choice)(block.run, events)
+        results, tally = reconstruct_keeping(self._reconstructor(choice), block.run, events, self.kept)
         tally += Tally(CutFlow.rejecting(block.facts), _count_statuses(results))
         if SOURCE_ROW in results.column_names:
             results = results.drop_columns(SOURCE_ROW)

@@ -1,43 +1,82 @@
 """The `reconstruct` task: hands out the files that need work, records those that fail, and sums up."""
 
 from collections import defaultdict
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Literal
 
 from rayrec.core.arrays import Array
 from rayrec.core.contract import Tally
 from rayrec.core.errors import StorageError
-from rayrec.core.redact import redact
-from rayrec.core.runs import RunRanges
+from rayrec.core.runs import RunRanges, named_runs
 from rayrec.io.storage.publish import sweep_drafts, write_json
 from rayrec.io.storage.urls import remove
 from rayrec.report.sections import statuses
 from rayrec.workflow.context import Context
-from rayrec.workflow.events import Result
+from rayrec.workflow.events import Event, Note, Progress, Result
 from rayrec.workflow.pipeline import Failure, each
 from rayrec.workflow.reconstruct.bookkeeping import copies
 from rayrec.workflow.reconstruct.bookkeeping.catalogue import Catalogue
-from rayrec.workflow.reconstruct.bookkeeping.ledger import FORMAT_VERSION, Holdings, Ledger, is_of_results, unit_of
+from rayrec.workflow.reconstruct.bookkeeping.failures import is_due, write_failure
+from rayrec.workflow.reconstruct.bookkeeping.ledger import Holdings, Ledger, is_of_results, unit_of
 from rayrec.workflow.reconstruct.bookkeeping.publisher import Published, Publisher
+from rayrec.workflow.reconstruct.bookkeeping.skipping import make_moves
+from rayrec.workflow.reconstruct.exports.plan import plan_exports
+from rayrec.workflow.reconstruct.exports.task import export
+from rayrec.workflow.reconstruct.file_work import FileWork
 from rayrec.workflow.reconstruct.files import reconstruct_files
 from rayrec.workflow.reconstruct.monitoring.report import monitor, run_warnings, stale_warnings
-from rayrec.workflow.reconstruct.plan import FileWork, ReconstructPlan
+from rayrec.workflow.reconstruct.plan import ReconstructPlan
 from rayrec.workflow.reconstruct.stages import Models
 
 
 def reconstruct(plan: ReconstructPlan, context: Context) -> Result:
-    settings = plan.document.settings
+    document, settings, ledger = plan.document, plan.document.settings, Ledger(plan.document.settings.output)
+    given_up = [work.failure for work in plan.files if work.state == "failed" and not is_due(work.failed, document)]
+    state: Literal["done", "up to date"] = "done" if plan.has_work else "up to date"
+    result = Result("reconstruct", settings.detector, settings.output, state, failures=given_up)
     holdings: Holdings | None = plan.holdings
-    result = Result("reconstruct", settings.detector, settings.output, "done" if plan.to_do else "up to date")
-    if plan.to_do or not plan.holdings.is_checked:
-        holdings = _Reconstruction(plan, Ledger(settings.output), context, result).run()
+    _forget_failures(plan, ledger)
+    if plan.moves:
+        _move_outputs(plan, ledger, result)
+    files = _Reconstruction(plan, ledger, context, result)
+    if plan.to_do or plan.moves or not plan.holdings.is_checked:
+        holdings = files.run()
     if archived := {run.run: plan.archived[run.run] for run in plan.status.runs if run.run in plan.archived}:
         result.summary.append(f"{len(archived):,} run{'s have' if len(archived) > 1 else ' has'} archived inputs")
         result.warnings[:0] = stale_warnings(archived)
-    if settings.report and holdings:
-        monitor(plan, holdings, settings.report, context, result)
-    return result
+    if holdings is None:
+        return result
+    try:
+        exports = plan.exports
+        if holdings is not plan.holdings and settings.export:
+            inputs = {holdings.unit_for(work.match.name): work.match for work in plan.inputs}
+            exports = plan_exports(document, holdings, inputs, plan.runs)
+        export(exports, document, context, result)
+        fresh = {each.record.name: each.tallies for each in files.published.values() if each.record}
+        monitor(plan, holdings, fresh, context, result)
+    except StorageError as error:  # The user should still hear what became of each file.
+        result.failures.append(str(error))
+    return replace(result, files=len(files.published), events=sum(each.events for each in files.published.values()))
+
+
+def _forget_failures(plan: ReconstructPlan, ledger: Ledger) -> None:
+    """Those of inputs that are gone, changed or skipped, or that have been done since."""
+    standing = {work.failed_mark for work in plan.inputs if work.state == "failed"}
+    for held in plan.holdings.units.values():
+        for mark in held.records:
+            if mark.has_failed and mark not in standing:
+                remove(ledger.record_url(mark))
+
+
+def _move_outputs(plan: ReconstructPlan, ledger: Ledger, result: Result) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(partial(make_moves, ledger), plan.moves))
+    if withdrawn := {run for moves in plan.moves for run in moves.withdrawn}:
+        result.summary.append(f"{named_runs(withdrawn)}: skipped, and withdrawn into {ledger.folder}/skipped")
+    if restored := {run for moves in plan.moves for run in moves.restored}:
+        result.summary.append(f"{named_runs(restored)}: no longer skipped, and put back")
 
 
 @dataclass
@@ -84,7 +123,7 @@ class _Reconstruction:
             for run, tally in published.tallies.items():
                 runs[run] += tally
         result.failures.sort()
-        result.summary.extend(_summary(runs, len(self.published), len(plan.files) - len(to_do)))
+        result.summary[:0] = _summary(runs, len(self.published), sum(work.state == "done" for work in plan.files))
         result.warnings.extend(run_warnings(plan.document.detector, dict(sorted(runs.items())), models.any_for))
         return holdings
 
@@ -121,24 +160,28 @@ class _Reconstruction:
         return Publisher(self.ledger, plan.conditions, settled, by_stamp)
 
     def _reconstruct_files(self, to_do: list[FileWork], models: Models, publisher: Publisher) -> None:
-        for file, outcome in reconstruct_files(self.plan, to_do, models, publisher, self.context):
+        events = 0
+
+        def emit(event: Event) -> None:
+            finished = len(self.published), events
+            self.context.emit(replace(event, finished=finished) if isinstance(event, Progress) else event)
+
+        for file, outcome in reconstruct_files(self.plan, to_do, models, publisher, replace(self.context, emit=emit)):
             if outcome is None:
                 self.result.warnings.append(
                     f"{file.match.entry.url} is still being written; a later submission will take it"
                 )
             elif isinstance(outcome, Failure):
-                self._record_failure(file, outcome.cause)
+                self._record_failure(file, outcome)
             else:
                 self.published[unit_of(outcome.fingerprint)], self.cards[outcome.fingerprint] = outcome, outcome.card
+                events += outcome.events
 
-    def _record_failure(self, file: FileWork, cause: str) -> None:
-        self.result.failures.append(f"{file.match.entry.url}: {cause}")
-        with suppress(StorageError):  # The terminal and the exit status tell of it anyway.
-            write_json(
-                self.ledger.record_url(file.failed_mark), {"format_version": FORMAT_VERSION, "cause": redact(cause)}
-            )
-            for earlier in {record for record in file.held.records if record.has_failed} - {file.failed_mark}:
-                remove(self.ledger.record_url(earlier))
+    def _record_failure(self, file: FileWork, failure: Failure) -> None:
+        self.result.failures.append(f"{file.match.entry.url}: {failure.cause}")
+        self.context.emit(Note(f"failed: {self.result.failures[-1]}"))
+        settings = self.plan.document.settings
+        write_failure(self.ledger.record_url(file.failed_mark), settings, failure, file.failed, file.match.entry)
 
     def _withdraw_copies(self, known: Catalogue, seen_by_workers: Catalogue) -> Holdings:
         ledger, holdings = self.ledger, self.ledger.holdings()
@@ -150,11 +193,11 @@ class _Reconstruction:
             held, work = units.pop(unit), inputs.get(unit)
             if work and work.state != "done" and unit not in self.published:
                 work = None  # The file may hold other events by now.
-            kept = [] if work else [ledger.set_aside(entry) for entry in held.outputs.values()]
+            kept = [] if work else [ledger.set_aside(entry) for entry in held.made.values()]
             copies.withdraw(ledger, held)
             self.published.pop(unit, None)
             if work:
-                self._record_failure(work, cause)
+                self._record_failure(work, Failure(cause, lasting=True))
             else:
                 self.result.failures.append(f"the output of an archived file was moved to {kept[0]}: {cause}")
         holdings = Holdings(units, holdings.catalogues)

@@ -19,12 +19,12 @@ def simulate(plan: SimulatePlan, context: Context) -> Result:
     head = ("simulate", settings.detector, settings.output)
     if not plan.needs_ray:
         return Result(*head, "up to date")
-    names = [name for group in plan.groups for name in group]
+    names = [name for group in plan.groups.values() for name in group]
     plan.owned.begin(names)
-    groups = range(len(plan.groups))
+    groups = list(plan.groups)
     rows = context.run_all(each("Simulating", partial(_write_group, plan), groups, [0] * len(groups)))
     plan.owned.complete(names, plan.recipe)
-    return Result(*head, "done", [f"{sum(rows):,} simulated rows in {len(names):,} files"])
+    return Result(*head, "done", [f"{sum(rows):,} simulated rows in {len(names):,} files"], files=len(names))
 
 
 def _write_group(plan: SimulatePlan, group: int) -> int:

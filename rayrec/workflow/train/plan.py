@@ -15,7 +15,7 @@ from rayrec.workflow.inputs import find_files, no_input, probe_first
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.model_folder import read_manifest
 from rayrec.workflow.recipe import changes, recipe_of
-from rayrec.workflow.status import Plan, joined, status_of
+from rayrec.workflow.status import FORCED, Plan, joined, status_of
 from rayrec.workflow.train.trained_on import TrainedOn, trained_on
 
 _OPAQUE = ("input files", "side files", "layout")
@@ -66,7 +66,7 @@ def plan_training(document: Document[TrainSettings]) -> TrainPlan:
     plan = TrainPlan(status_of(document, "new"), document, recipe, files, conditions)
     if manifest is None:
         return plan
-    if changed := changes(earlier, recipe, _OPAQUE):
+    if changed := changes(earlier, recipe, _OPAQUE) or FORCED * document.force:
         warnings = [f"{used}, and the new model is trained without them"] if used.archived else []
         return replace(plan, status=status_of(document, "outdated", changed, *warnings), warnings=warnings)
     if passing := set(used.failures) - set(provenance.get("lasting_failures", [])):

@@ -71,7 +71,9 @@ def _train(plan: TrainPlan, held: Lease, context: Context) -> Result:
     summary = _summary(model, len(selection.runs)) + detector.model_summary(model)
     summary += [f"report: {settings.report}/index.html"] if settings.report else []
     warnings = plan.warnings + detector.model_warnings(model) + notes
-    return Result("train", settings.detector, settings.model, "done", summary, warnings, model.provenance["failures"])
+    failures, files = model.provenance["failures"], sum(map(len, plan.files.values()))
+    events = model.provenance["events"]["in"]
+    return Result("train", settings.detector, settings.model, "done", summary, warnings, failures, files, events)
 
 
 def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace, context: Context) -> Model:

@@ -37,6 +37,8 @@ def trained_on(provenance: Json, settings: TrainSettings, files: dict[str, list[
         stamps = dict(redact_json([(match.name, match.entry.stamp) for match in filter(_is_there, files[kind])]))
         for file in (file for file in provenance["inputs"] if file["input"] == kind):
             name = without_query(file["path"]).removeprefix(f"{pattern.folder}/")
+            if pattern.run_in(name) not in settings.wanted_runs:
+                continue
             if name in stamps:
                 found.has_changed |= stamps.pop(name) != file["stamp"]
                 continue

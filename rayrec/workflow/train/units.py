@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from rayrec.core.errors import InputError, StorageError
 from rayrec.core.inputs import InputKind
+from rayrec.core.runs import WantedRuns
 from rayrec.io.readers import format_of
 from rayrec.io.run_spill import RunSpill, Spilled
 from rayrec.io.storage.patterns import Match
@@ -32,6 +33,7 @@ class FileUnit:
     name: str
     kind: str
     part: Part
+    wanted: WantedRuns
 
     @property
     def origin(self) -> str:
@@ -42,7 +44,8 @@ class FileUnit:
         return self.part.size
 
     def blocks(self) -> Iterator[Block]:
-        return (Block(batch.run, {self.kind: batch.table}, batch.skipped) for batch in self.part.batches())
+        batches = (batch for batch in self.part.batches() if batch.run in self.wanted)
+        return (Block(batch.run, {self.kind: batch.table}, batch.skipped) for batch in batches)
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,8 @@ def _file_units(
         files += [Part(match, sources[name], kinds[name], match.run in shared) for match in own]
     split = zip(names, split_files(files, PART_BYTES, PART_BYTES), strict=True)
     parts = [(name, part) for name, own in split for part in own]
-    return [FileUnit(f"part_{number}", name, part) for number, (name, part) in enumerate(parts)]
+    wanted = document.settings.wanted_runs
+    return [FileUnit(f"part_{number}", name, part, wanted) for number, (name, part) in enumerate(parts)]
 
 
 def _is_simulated(part: Part) -> bool:

@@ -23,6 +23,7 @@ from rayrec.io.storage.publish import write_bytes
 from rayrec.io.storage.urls import read_bytes, remove, stat
 from rayrec.workflow.reconstruct.bookkeeping.catalogue import MOST_LARGER, Catalogue, card_of
 from rayrec.workflow.reconstruct.bookkeeping.ledger import Holding, Holdings, Ledger, fingerprint_name, unit_of
+from rayrec.workflow.reconstruct.kept import without_kept
 
 _DAMAGED = (FileNotFoundError, ValueError, EOFError)
 
@@ -53,7 +54,7 @@ def fingerprint_results(ledger: Ledger, unit: tuple[str, Holding]) -> tuple[str,
     for run, entry in unit[1].outputs.items():
         with open_binary(entry.url) as file:
             for batch in pq.ParquetFile(file).iter_batches(BATCH_ROWS, use_threads=False):
-                taker.add_results(run, pa.Table.from_batches([batch]))
+                taker.add_results(run, without_kept(pa.Table.from_batches([batch])))
     name = fingerprint_name(unit[0], fingerprint := taker.finish())
     write_bytes(ledger.fingerprint_url(name), fingerprint.to_bytes())
     return name, card_of(name, fingerprint)
@@ -129,7 +130,7 @@ def find_copies(
 
 def withdraw(ledger: Ledger, held: Holding) -> None:
     """The fingerprint goes last, so that a killed job's successor finds the copy again."""
-    urls = [entry.url for entry in held.outputs.values()]
+    urls = [entry.url for entry in held.made.values()]
     for url in [*urls, *map(ledger.record_url, held.records), *map(ledger.fingerprint_url, held.fingerprints)]:
         remove(url)
 

@@ -27,7 +27,7 @@ def fates(ledger: Ledger, held: Holding, now: list[Fingerprint], drafts: Mapping
     earlier = filter(None, (read_fingerprint(ledger, name) for name in held.fingerprints))
     pairs = [(old, new) for old in earlier for new in now if old.of_results == new.of_results]
     found = Fates()
-    for run, entry in held.outputs.items():
+    for run, entry in held.made.items():
         overlaps = [overlap(old.only({run}), new) for old, new in pairs]
         still_there = max((each.shares[0] for each in overlaps), default=0.0)
         if still_there == 1 or not (old_range := _event_range(entry.url)):

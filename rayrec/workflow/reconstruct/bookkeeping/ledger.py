@@ -8,10 +8,9 @@ when any of those changes. Nothing is ever updated in place, so overlapping subm
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -28,10 +27,12 @@ from rayrec.io.storage.urls import Entry, ask, is_local, list_files
 FORMAT_VERSION = 2
 """Format 1 has no fingerprints, and one unit for each name."""
 FAILED = "failed"
-_UNIT = r"\w+-[0-9a-f]{12}(?:-[0-9]+)?"
-_OUTPUT = re.compile(rf"run=(-?[0-9]+)/({_UNIT})\.parquet")
-_RECORD = re.compile(rf"_rayrec/files/({_UNIT})\.(\w+\.\w+\.\w+\.\w+)\.json")
-_FINGERPRINT = re.compile(rf"_rayrec/fingerprints/(({_UNIT})\.[\w-]+)\.bin")
+_LISTS = ("examples", "notes", "stretches")
+UNIT = r"\w+-[0-9a-f]{12}(?:-[0-9]+)?"
+_OUTPUT = re.compile(rf"run=(-?[0-9]+)/({UNIT})\.parquet")
+_RECORD = re.compile(rf"_rayrec/files/({UNIT})\.(\w+\.\w+\.\w+\.\w+)\.json")
+_FINGERPRINT = re.compile(rf"_rayrec/fingerprints/(({UNIT})\.[\w-]+)\.bin")
+_SKIPPED = re.compile(rf"_rayrec/skipped/({UNIT})\.([0-9]+)\.(withdrawn|unread)")
 _CATALOGUE = re.compile(r"_rayrec/catalogues/(\w+)\.npy")
 
 
@@ -41,18 +42,23 @@ def unit_name(input_name: str) -> str:
     return f"{stem[-60:].lstrip('_') or 'input'}-{digest(input_name)}"
 
 
-def _generation(unit: str) -> tuple[str, int]:
+def generation(unit: str) -> tuple[str, int]:
     stem, name_hash, *later = unit.split("-")
     return f"{stem}-{name_hash}", int(later[0]) if later else 1
 
 
 def next_unit(unit: str) -> str:
-    first, number = _generation(unit)
+    first, number = generation(unit)
     return f"{first}-{number + 1}"
 
 
 def unit_of(fingerprint_name: str) -> str:
     return fingerprint_name.partition(".")[0]
+
+
+def units_named(text: str) -> list[str]:
+    """Those whose output files a message names."""
+    return [unit for _, unit in _OUTPUT.findall(text)]
 
 
 def outputs_digest(outputs: dict[int, Entry]) -> str:
@@ -71,6 +77,10 @@ class Mark:
     """`FAILED`, or the `outputs_digest`."""
 
     @property
+    def name(self) -> str:
+        return f"{self.unit}.{self.input}.{self.conditions}.{self.recipe}.{self.outputs}"
+
+    @property
     def has_failed(self) -> bool:
         return self.outputs == FAILED
 
@@ -83,13 +93,26 @@ class Holding:
     """By run."""
     records: list[Mark] = field(default_factory=list)
     fingerprints: list[str] = field(default_factory=list)
+    withdrawn: dict[int, Entry] = field(default_factory=dict)
+    """The outputs of skipped runs, which are not in the data set."""
+    unread: set[int] = field(default_factory=set)
+    """Runs of the input that were skipped when it was read."""
+
+    @property
+    def made(self) -> dict[int, Entry]:
+        return self.withdrawn | self.outputs
+
+    @property
+    def recorded(self) -> Mark | None:
+        """The record of these output files, as they are."""
+        present = outputs_digest(self.made)
+        return next((record for record in self.records if record.outputs == present), None)
 
     @property
     def finished(self) -> Mark | None:
         """The record of these output files or, where they were touched or some deleted, of what they were."""
-        present = outputs_digest(self.outputs)
-        records = (record for record in self.records if not record.has_failed)
-        return max(records, key=lambda record: record.outputs == present, default=None)
+        records = [record for record in self.records if not record.has_failed]
+        return (len(records) > 1 and self.recorded) or next(iter(records), None)
 
 
 @dataclass(frozen=True)
@@ -99,7 +122,10 @@ class Holdings:
 
     @cached_property
     def _latest(self) -> dict[str, str]:
-        return {_generation(unit)[0]: unit for unit in sorted(self.units, key=_generation)}
+        return {generation(unit)[0]: unit for unit in sorted(self.units, key=generation)}
+
+    def of(self, unit: str) -> Holding:
+        return self.units.get(unit) or Holding()
 
     def unit_for(self, input_name: str) -> str:
         first = unit_name(input_name)
@@ -116,8 +142,11 @@ class Holdings:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class OwnedFolder:
+    """A folder that belongs to one job, and has its bookkeeping under `_rayrec/`."""
+
     output: str
+    owner_file: ClassVar[str] = "job.json"
 
     @property
     def folder(self) -> str:
@@ -127,11 +156,47 @@ class Ledger:
     def drafts(self) -> str:
         return f"{self.folder}/drafts"
 
+    def identity(self, detector: str, kind: str, pattern: str) -> Json:
+        """Which job an output belongs to. The relative path lets a folder with inputs and outputs move as a whole."""
+        relative = os.path.relpath(pattern, self.output) if is_local(pattern) and is_local(self.output) else None
+        identity = {"detector": detector, "input": kind, "path": redact(pattern), "relative_path": relative}
+        return {"format_version": FORMAT_VERSION} | identity
+
+    def owner(self) -> Json | None:
+        owner: Json | None = read_json(f"{self.folder}/{self.owner_file}")
+        if owner:
+            check_format(owner, FORMAT_VERSION, f"{self.output}: output format")
+        return owner
+
+    def check_owner(self, identity: Json) -> Json | None:
+        """Refuses an output that belongs to a different job."""
+        owner = self.owner()
+        if owner is None:
+            return None
+        has_moved = identity["relative_path"] and owner["relative_path"] == identity["relative_path"]
+        same_files = has_moved or is_stored_form(owner["path"], identity["path"])
+        if not same_files or any(owner[key] != identity[key] for key in ("detector", "input")):
+            raise JobError(
+                f"{self.output} belongs to a different job ({owner['detector']} {owner['input']} from "
+                f"{owner['path']}); choose another folder"
+            )
+        return owner
+
+    def claim(self, identity: Json) -> None:
+        if self.check_owner(identity) != identity:
+            write_json(f"{self.folder}/{self.owner_file}", identity)
+
+
+@dataclass(frozen=True)
+class Ledger(OwnedFolder):
     def output_url(self, unit: str, run: int) -> str:
         return f"{self.output}/run={run}/{unit}.parquet"
 
     def record_url(self, mark: Mark) -> str:
-        return f"{self.folder}/files/{mark.unit}.{mark.input}.{mark.conditions}.{mark.recipe}.{mark.outputs}.json"
+        return f"{self.folder}/files/{mark.name}.json"
+
+    def skipped_url(self, unit: str, run: int, state: Literal["withdrawn", "unread"]) -> str:
+        return f"{self.folder}/skipped/{unit}.{run}.{state}"
 
     def recipe_url(self, recipe: str) -> str:
         return f"{self.folder}/recipes/{recipe}.json"
@@ -154,46 +219,20 @@ class Ledger:
                 units[match[2]].fingerprints.append(match[1])
             elif match := _CATALOGUE.fullmatch(name):
                 catalogues.append(match[1])
+            elif (match := _SKIPPED.fullmatch(name)) and match[3] == "unread":
+                units[match[1]].unread.add(int(match[2]))
+            elif match:
+                units[match[1]].withdrawn[int(match[2])] = entry
         return Holdings(dict(units), catalogues)
 
     def set_aside(self, entry: Entry) -> str:
         """Copies an output file to where no reader of the data set looks, and gives that place."""
-        name = entry.url.removeprefix(f"{self.output}/")
+        name = entry.url.removeprefix(f"{self.output}/").removeprefix("_rayrec/")
         kept = f"{self.folder}/replaced/{name}.{digest(entry.stamp)}"
         with Draft(kept, self.drafts) as draft:
             ask(entry.url, lambda fs, path: fs.get_file(path, draft.path))
             draft.publish()
         return kept
-
-    def identity(self, detector: str, kind: str, pattern: str) -> Json:
-        """Which job an output belongs to. The relative path lets a folder with inputs and outputs move as a whole."""
-        relative = os.path.relpath(pattern, self.output) if is_local(pattern) and is_local(self.output) else None
-        identity = {"detector": detector, "input": kind, "path": redact(pattern), "relative_path": relative}
-        return {"format_version": FORMAT_VERSION} | identity
-
-    def owner(self) -> Json | None:
-        owner: Json | None = read_json(f"{self.folder}/job.json")
-        if owner:
-            check_format(owner, FORMAT_VERSION, f"{self.output}: output format")
-        return owner
-
-    def check_owner(self, identity: Json) -> Json | None:
-        """Refuses an output that belongs to a different job."""
-        owner = self.owner()
-        if owner is None:
-            return None
-        has_moved = identity["relative_path"] and owner["relative_path"] == identity["relative_path"]
-        same_files = has_moved or is_stored_form(owner["path"], identity["path"])
-        if not same_files or any(owner[key] != identity[key] for key in ("detector", "input")):
-            raise JobError(
-                f"{self.output} belongs to a different job ({owner['detector']} {owner['input']} from "
-                f"{owner['path']}); choose another output"
-            )
-        return owner
-
-    def claim(self, identity: Json) -> None:
-        if self.check_owner(identity) != identity:
-            write_json(f"{self.folder}/job.json", identity)
 
 
 def fingerprint_name(unit: str, fingerprint: Fingerprint) -> str:
@@ -204,25 +243,11 @@ def is_of_results(fingerprint_name: str) -> bool:
     return ".results-" in fingerprint_name
 
 
-def tallies_to_json(tallies: dict[int, Tally]) -> Json:
-    return {
-        str(run): {
-            "cuts": astuple(tally.cuts),
-            "counts": tally.counts,
-            "examples": tally.examples,
-            "notes": tally.notes,
-            "stretches": tally.stretches,
-        }
-        for run, tally in tallies.items()
-    }
+def tally_to_json(tally: Tally) -> Json:
+    cuts = [tally.cuts.events_in, tally.cuts.events_out, tally.cuts.rejected]
+    return {"cuts": cuts} | {name: getattr(tally, name) for name in ("counts", *_LISTS)}
 
 
-def tallies_from_json(records: Iterable[Any]) -> dict[int, Tally]:
-    """Adds up the `tallies_to_json` of several files."""
-    tallies: dict[int, Tally] = defaultdict(Tally)
-    for record in records:
-        for run, stored in record.items():
-            counts = {name: np.asarray(value) for name, value in stored["counts"].items()}
-            lists = (tuple(stored.get(name, ())) for name in ("examples", "notes", "stretches"))
-            tallies[int(run)] += Tally(CutFlow(*stored["cuts"]), counts, *lists)
-    return dict(sorted(tallies.items()))
+def tally_from_json(stored: Json) -> Tally:
+    counts = {name: np.asarray(value) for name, value in stored["counts"].items()}
+    return Tally(CutFlow(*stored["cuts"]), counts, *(tuple(stored.get(name, ())) for name in _LISTS))

@@ -21,14 +21,15 @@ from rayrec.workflow.reconstruct.bookkeeping.ledger import (
     FORMAT_VERSION,
     Holding,
     Ledger,
+    Mark,
     fingerprint_name,
     is_of_results,
     next_unit,
     outputs_digest,
-    tallies_to_json,
+    tally_to_json,
     unit_of,
 )
-from rayrec.workflow.reconstruct.plan import FileWork
+from rayrec.workflow.reconstruct.file_work import FileWork
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Drafted:
     tallies: dict[int, Tally]
     fingerprints: list[Fingerprint]
     """Of its events and, where older outputs have only that kind, of its results."""
+    unread: set[int]
+    """Its runs that are skipped."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,11 @@ class Published:
     fingerprint: str
     card: Array
     warnings: list[str]
+    record: Mark | None
+
+    @property
+    def events(self) -> int:
+        return sum(tally.cuts.events_in for tally in self.tallies.values())
 
 
 @dataclass(frozen=True)
@@ -67,30 +75,33 @@ class Publisher:
         self._refuse_copy(work, drafted.fingerprints)
         ledger, held, paths = self.ledger, work.held, {run: draft.path for run, draft in drafted.drafts.items()}
         fate = fates(ledger, held, drafted.fingerprints, paths) if work.may_have_changed else Fates()
-        warnings = _describe(work, fate, [ledger.set_aside(held.outputs[run]) for run in fate.set_aside])
+        warnings = _describe(work, fate, [ledger.set_aside(held.made[run]) for run in fate.set_aside])
+        for run in (drafted.unread & held.made.keys()) - {*fate.archived, *fate.set_aside}:
+            ledger.set_aside(held.made[run])  # Nothing replaces it.
         unit = next_unit(work.unit) if fate.archived else work.unit
         # What no new output overwrites goes first, or a kill could leave its events in the data set twice.
-        for run in set(held.outputs) - set(fate.archived or paths):
-            remove(held.outputs[run].url)
+        for run in set(held.made) - set(fate.archived or paths):
+            remove(held.made[run].url)
 
         own = drafted.fingerprints[0]
         if (name := fingerprint_name(unit, own)) not in held.fingerprints:
             write_bytes(ledger.fingerprint_url(name), own.to_bytes())
+        for run in drafted.unread:
+            write_bytes(ledger.skipped_url(unit, run, "unread"), b"")
         for run, draft in drafted.drafts.items():
             draft.url = ledger.output_url(unit, run)
             draft.publish()
-        self._record(work, unit, name, drafted)
-        return Published(drafted.tallies, name, card_of(name, own), warnings)
+        return Published(drafted.tallies, name, card_of(name, own), warnings, self._record(work, unit, name, drafted))
 
     def _refuse_foreign(self, work: FileWork) -> None:
-        if outputs_digest(work.held.outputs) not in (record.outputs for record in work.held.records):
-            for entry in filter(_is_foreign, work.held.outputs.values()):
+        if outputs_digest(work.held.made) not in (record.outputs for record in work.held.records):
+            for entry in filter(_is_foreign, work.held.made.values()):
                 raise RayrecError(f"{entry.url} was not written by rayrec, and is in the way of this file's output")
 
     def _refuse_copy(self, work: FileWork, fingerprints: list[Fingerprint]) -> None:
         if fingerprint_name(work.unit, fingerprints[0]) in self.catalogue.places:
             return  # It has been checked before, and only its model or settings are new.
-        if not work.held.outputs and (outputs := self.archived_by_stamp.get(work.own_mark.input)):
+        if not work.held.made and (outputs := self.archived_by_stamp.get(work.own_mark.input)):
             raise DataError(refusal(outputs, 1, 1))
         for fingerprint in fingerprints:
             for card in card_of(work.unit, fingerprint):
@@ -100,29 +111,33 @@ class Publisher:
                     if unit_of(other) != work.unit and (cause := why_a_copy(self.ledger, fingerprint, other)):
                         raise DataError(cause)
 
-    def _record(self, work: FileWork, unit: str, fingerprint: str, drafted: Drafted) -> None:
+    def _record(self, work: FileWork, unit: str, fingerprint: str, drafted: Drafted) -> Mark | None:
         outputs = {}
         for run, draft in drafted.drafts.items():
             # The stamp first and then the footer: an overlapping job's file is never recorded as this work.
             entry, footer = stat(draft.url), read_footer(draft.url)
             if entry is None or footer is None or footer["work"] != asdict(work.own_mark):
-                return
+                return None
             outputs[run] = entry
         mark = replace(work.mark(outputs, self.conditions), unit=unit)
         record: Json = {"format_version": FORMAT_VERSION, "input": redact(work.match.name)}
-        write_json(self.ledger.record_url(mark), record | {"runs": tallies_to_json(drafted.tallies)}, indent=None)
+        record["runs"] = {run: tally_to_json(tally) for run, tally in drafted.tallies.items()}
+        write_json(self.ledger.record_url(mark), record, indent=None)
         # Outputs that stay keep their record and fingerprint.
         stale = work.held if unit == work.unit else Holding(records=[m for m in work.held.records if m.has_failed])
         for other in set(stale.records) - {mark}:
             remove(self.ledger.record_url(other))
         for name in set(stale.fingerprints) - {fingerprint}:
             remove(self.ledger.fingerprint_url(name))
+        for run in stale.unread - drafted.unread:
+            remove(self.ledger.skipped_url(unit, run, "unread"))
+        return mark
 
 
 def _describe(work: FileWork, fate: Fates, kept: list[str]) -> list[str]:
     name, warnings = work.match.entry.url, []
     if fate.archived:
-        runs, first = RunRanges.of(fate.archived), work.held.outputs[fate.archived[0]].url
+        runs, first = RunRanges.of(fate.archived), work.held.made[fate.archived[0]].url
         warnings.append(f"{name} holds new data, so its earlier output for run {runs} stays as archived: {first}")
     if kept:
         runs = RunRanges.of(fate.set_aside)

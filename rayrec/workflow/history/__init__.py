@@ -1,0 +1,1 @@
+"""What became of each submission, kept beside what it wrote."""
