@@ -89,7 +89,7 @@ def _draw(timelines: list[_Timeline], runs: Mapping[int, Judged], figure: "Figur
         for verdict, colour in _MARKS.items():
             places = [place for place, judged in enumerate(runs.values()) if judged.verdict == verdict]
             top = axes.get_xaxis_transform()
-            axes.plot(places, [1] * len(places), "v", color=colour, ms=4, transform=top, clip_on=False)
+            axes.plot(places, [1] * len(places), "v", color=colour, ms=4, transform=top, clip_on=False, in_layout=False)
     ticks = range(0, len(numbers), -(-len(numbers) // 10))
     panels[-1].set_xticks(ticks, [str(numbers[place]) for place in ticks])
     panels[-1].set(xlabel="Run", xlim=(-0.5, len(numbers) - 0.5))

@@ -15,6 +15,11 @@ from tests.inprocess import submit_in_process
 DONE, SKIPPED = ("done", ""), ("skipped", "")
 
 
+def submit(lab, keys):
+    """With `runs` as a key of the document, and not as an option."""
+    return submit_in_process(lab.job(lab.reconstruction(**keys)))[0]
+
+
 def runs_in(lab):
     return sorted({row["run"] for row in lab.rows()})
 
@@ -32,10 +37,10 @@ def test_a_skipped_run_is_withdrawn_and_comes_back_without_its_input(request, pl
     lab.submit()
     rows = lab.rows()
     assert "has yet to be withdrawn" in lab.states(**keys)[2][1] and lab.rows() == rows
-    result = lab.submit(**keys)
+    result = submit(lab, keys)
     assert (result.state, result.files, runs_in(lab)) == ("done", 0, [1, 3])
     assert lab.states(**keys) == {1: DONE, 2: SKIPPED, 3: DONE}
-    assert lab.submit(**keys).state == "up to date"
+    assert submit(lab, keys).state == "up to date"
     lab.fs.rm_file(f"{lab.base}/data/run_2.parquet")
     assert lab.states(**keys)[2] == SKIPPED
     assert (lab.submit(skip_runs=[]).files, lab.rows()) == (0, rows)
@@ -80,7 +85,7 @@ def test_one_run_of_a_file_is_skipped_alone(lab):
 
 def test_a_file_whose_runs_are_all_skipped_is_read_once(lab):
     keys = put_mixed(lab) | {"runs": "5-"}
-    assert [lab.submit(**keys).state for _ in range(2)] == ["done", "up to date"]
+    assert [submit(lab, keys).state for _ in range(2)] == ["done", "up to date"]
     assert set(lab.states(**keys).values()) == {SKIPPED} and not lab.outputs()
 
 

@@ -58,7 +58,13 @@ def test_a_submission_with_work_leaves_a_record_and_a_log(request, place):
     submit(job)
     submit(job)
     first, second = rayrec.history(job)
-    assert (first.job, first.task, first.state, first.files, first.events) == ("job.yaml", "reconstruct", "done", 3, 300)
+    assert (first.job, first.task, first.state, first.files, first.events) == (
+        "job.yaml",
+        "reconstruct",
+        "done",
+        3,
+        300,
+    )
     assert (second.runs, second.events, second.failures) == ("4", 50, []) and second.events_per_second > 0
     assert "done, but 1 failed" in next(history_lines([first])) and "run_4.parquet: it is cut" in first.failures[0]
     assert b"error: " + first.failures[0].encode() in lab.get(first.log.removeprefix(f"{lab.root}/"))

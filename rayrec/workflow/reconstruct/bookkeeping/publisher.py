@@ -153,4 +153,4 @@ def _is_foreign(entry: Entry) -> bool:
     except FileNotFoundError:
         return False
     except pa.ArrowInvalid:
-        return bool(fs.cat_file(path, 0, 4) not in (b"", b"PAR1"))
+        return bool(fs.cat_file(path, start=0, end=4) not in (b"", b"PAR1"))

@@ -5,9 +5,11 @@ is current, and a killed job's file is still known as rayrec's.
 """
 
 import re
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from rayrec.core.digest import digest
 from rayrec.io.storage.publish import read_json
 from rayrec.io.storage.urls import Entry, ask, list_files
 from rayrec.workflow.reconstruct.bookkeeping.ledger import UNIT, OwnedFolder
@@ -62,11 +64,23 @@ class ExportFolder(OwnedFolder):
 
     def is_own(self, entry: Entry, record: Record) -> bool:
         """Whether a file is the one of this record, though perhaps touched or cut short. An edited one is not."""
+        if record.state == digest(entry.stamp):
+            return True
         written = None if record.state.startswith(FAILED) else read_json(self.record_url(record))
         if not written or entry.size > written["bytes"]:
             return False
+        if entry.size == written["bytes"]:
+            return bool(checksum_of(entry.url) == written["crc32"])
         return bytes.fromhex(written["head"]).startswith(head_of(entry.url) if entry.size else b"")
 
 
 def head_of(url: str) -> bytes:
-    return bytes(ask(url, lambda fs, path: fs.cat_file(path, 0, HEAD_BYTES)))
+    return bytes(ask(url, lambda fs, path: fs.cat_file(path, start=0, end=HEAD_BYTES)))
+
+
+def checksum_of(url: str) -> int:
+    checksum = 0
+    with ask(url, lambda fs, path: fs.open(path, "rb")) as file:
+        while piece := file.read(1 << 20):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum

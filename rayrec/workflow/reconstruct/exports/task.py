@@ -25,7 +25,7 @@ from rayrec.workflow.events import Result
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.pipeline import Failure, each
 from rayrec.workflow.reconstruct.bookkeeping.failures import is_due, write_failure
-from rayrec.workflow.reconstruct.exports.folder import BEGUN, FORMAT_VERSION, Exported, ExportFolder, Record, head_of
+from rayrec.workflow.reconstruct.exports.folder import BEGUN, FORMAT_VERSION, Exported, ExportFolder, Record, checksum_of, head_of
 from rayrec.workflow.reconstruct.exports.plan import ExportPlan, ExportWork
 
 
@@ -86,9 +86,10 @@ def _write(work: ExportWork) -> bool:
             if any(stat(entry.url) != entry for entry in _read_by(work)):
                 return False
             _refuse_foreign(work)
-        size, head = (kept.size, head_of(kept.url)) if kept else (os.path.getsize(draft.path), head_of(draft.path))
-        begun = Record(work.unit, work.source, f"{BEGUN}-{digest(head.hex())}")
-        facts = {"format_version": FORMAT_VERSION, "name": work.name, "bytes": size, "head": head.hex()}
+        content, size = (kept.url, kept.size) if kept else (draft.path, os.path.getsize(draft.path))
+        head, facts = head_of(content), {"format_version": FORMAT_VERSION, "name": work.name, "bytes": size}
+        facts |= {"head": head.hex(), "crc32": checksum_of(content)}
+        begun = Record(work.unit, work.source, f"{BEGUN}-{digest(facts)}")
         write_json(folder.record_url(begun), facts)
         if kept:
             move(kept.url, work.url)
