@@ -117,7 +117,7 @@ def status_lines(statuses: Sequence["Status"]) -> Iterator[str]:
         yield from (f"  {named_runs(runs)}: {state}{_why(why)}" for (state, why), runs in alike.items())
         if any(status.counts.values()):
             yield "  " + ", ".join(f"{name}: {count:,}" for name, count in status.counts.items() if count)
-        if verdicts := Counter(run.verdict for run in status.runs if run.verdict):
+        if verdicts := Counter[str](run.verdict for run in status.runs if run.verdict):
             names = [name for name in ("good", "suspect", "bad") if name in verdicts]
             yield "  verdicts: " + ", ".join(f"{verdicts[name]:,} {name}" for name in names)
         for (verdict, reasons), runs in sorted(judged.items(), key=lambda item: item[0][0]):

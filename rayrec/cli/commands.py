@@ -67,10 +67,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
 def inspect(path: Annotated[str, typer.Argument(help="A data file, an output or a model.")]) -> None:
     """Show what a data file holds, or how an output or a model was made."""
     from rayrec.cli.inspection import describe
-    from rayrec.core.settings import resolve_path
 
     try:
-        say(describe(resolve_path(path, str(Path.cwd()))))
+        say(describe(path))
     except (InputError, FileNotFoundError, PermissionError) as error:
         raise JobError(str(error)) from error
 

@@ -32,7 +32,7 @@ def judge(detector: AnyDetector, runs: Mapping[int, Tally], model_of: Callable[[
     by_model = defaultdict(list)
     for run in sorted(runs):
         by_model[model_of(run).id].append(run)
-    judged = {}
+    judged: dict[int, Judged] = {}
     for alike in by_model.values():
         judged.update(zip(alike, _judge_alike(detector, model_of(alike[0]), [runs[run] for run in alike]), strict=True))
     return dict(sorted(judged.items()))

@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rayrec.core.arrays import Array
+from rayrec.core.arrays import Array, Json
 from rayrec.core.page import PageBlock, Table
 
 Verdict = Literal["good", "suspect", "bad"]
@@ -138,7 +138,7 @@ def _departure(measure: Measure, is_off: Array, reference: Array, against: str) 
         for k in places[:MOST_PARTS_NAMED]
     ]
     more = f", and {len(places) - len(texts)} more" * (len(places) > len(texts))
-    rows = [
+    rows: list[Json] = [
         {"part": part or "all", "this run": float(value), "error": float(error), against: float(expected)}
         for part, value, error, expected in zip(measure.parts, values, measure.errors, reference, strict=True)
     ]

@@ -16,7 +16,8 @@ class Spilled:
     end: int
 
     def read(self) -> pa.Table:
-        return pa.ipc.open_stream(ask(self.url, lambda fs, path: fs.cat_file(path, self.start, self.end))).read_all()
+        content = ask(self.url, lambda fs, path: fs.cat_file(path, start=self.start, end=self.end))
+        return pa.ipc.open_stream(content).read_all()
 
 
 class RunSpill:

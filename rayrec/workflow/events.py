@@ -123,7 +123,7 @@ def decode(lines: Iterable[str]) -> Iterator[Event | str]:
         elif word == "in all" and waiting:
             values = _parts(r"(\S+) (\S+) -> (.*): (.*)", waiting[0][1])
             values += [[text for own, text in waiting if own == word] for word in _DETAILS]
-            yield Result(*values, *map(int, _parts("([0-9]+) files, ([0-9]+) events", text)))  # type: ignore[arg-type]
+            yield Result(*values, *map(int, _parts("([0-9]+) files, ([0-9]+) events", text)))
             waiting = []
         elif word == "exit status":
             yield Ended(int(text), next((text for own, text in waiting if own == "fault"), None))

@@ -1,6 +1,7 @@
 """How a model or an output was made: the stamp that both carry, and its description for `rayrec inspect`."""
 
 from collections import Counter
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from rayrec.core.arrays import Json
@@ -8,6 +9,7 @@ from rayrec.core.redact import redact_json
 from rayrec.core.runs import RunRanges
 from rayrec.core.settings import TaskSettings
 from rayrec.io.parquet_output import read_footer
+from rayrec.io.storage.patterns import Match
 from rayrec.io.storage.publish import read_json
 from rayrec.io.storage.urls import Entry, list_files, stat
 from rayrec.report.sections import flatten
@@ -27,6 +29,11 @@ def stamp(settings: TaskSettings) -> Json:
 
 def file_facts(entry: Entry) -> Json:
     return dict(redact_json({"path": entry.url, "bytes": entry.size, "stamp": entry.stamp}))
+
+
+def input_facts(files: Mapping[str, list[Match]]) -> list[Json]:
+    """Of each file, by kind of input."""
+    return [{"input": kind} | file_facts(file.entry) for kind in files for match in files[kind] for file in match.files]
 
 
 def describe_provenance(url: str) -> str | None:

@@ -20,7 +20,7 @@ from rayrec.workflow.evaluate.plan import FIGURES_FILE, EvaluatePlan, plan_evalu
 from rayrec.workflow.evaluate.scoring import Scores, Scoring, gather
 from rayrec.workflow.events import Progress, Result
 from rayrec.workflow.model_folder import read_model
-from rayrec.workflow.provenance import file_facts, stamp
+from rayrec.workflow.provenance import input_facts, stamp
 from rayrec.workflow.status import Upstream
 from rayrec.workflow.train.units import Reading
 from rayrec.workflow.train.workspace import workspace
@@ -77,7 +77,7 @@ def _publish(plan: EvaluatePlan, record: EvaluationRecord, reading: Reading, con
         {"name": name, "folder": each.folder, "id": each.manifest["id"], "method": each.method}
         for name, each in plan.entrants.items()
     ]
-    inputs = [{"input": name} | file_facts(match.entry) for name, files in plan.files.items() for match in files]
+    inputs = input_facts(plan.files)
     figures = {"format": FORMAT, "format_version": FORMAT_VERSION, "detector": settings.detector, "data": data}
     figures |= card.figures | {"events": {"in": cuts.events_in, "out": cuts.events_out, "rejected": cuts.rejected}}
     figures |= {"warnings": warnings, "failures": failures, "compared": models, "inputs": inputs} | stamp(settings)
@@ -111,7 +111,7 @@ def _publish(plan: EvaluatePlan, record: EvaluationRecord, reading: Reading, con
 
 
 def _seen_in_training(plan: EvaluatePlan) -> list[str]:
-    scored = {file_facts(match.entry)["path"] for files in plan.files.values() for match in files}
+    scored = {file["path"] for file in input_facts(plan.files)}
     warnings = {}
     for each in plan.entrants.values():
         if seen := sorted(scored & {file["path"] for file in each.manifest["provenance"]["inputs"]}):

@@ -102,7 +102,7 @@ class History:
         ):
             return None
         check_format(record, FORMAT_VERSION, f"{url}.json: format")
-        found = Submission(**{each.name: record[each.name] for each in fields(Submission)} | {"log": f"{url}.log"})
+        found = replace(Submission(**{each.name: record[each.name] for each in fields(Submission)}), log=f"{url}.log")
         silence = (datetime.now(UTC) - datetime.fromisoformat(found.heard)).total_seconds()
         if found.is_live and (silence > SILENCE_SECONDS or has_ended(found.process)):
             return replace(found, state="cancelled" if "cancel" in self._endings[name] else "dead")

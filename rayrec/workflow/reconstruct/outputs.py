@@ -158,5 +158,4 @@ class Outputs:
 
 
 def _has_changed(work: FileWork) -> bool:
-    now = stat(work.match.entry.url)
-    return now is not None and now.stamp != work.match.entry.stamp
+    return any((now := stat(file.entry.url)) and now.stamp != file.entry.stamp for file in work.match.files)

@@ -181,7 +181,9 @@ class _Reconstruction:
         self.result.failures.append(f"{file.match.entry.url}: {failure.cause}")
         self.context.emit(Note(f"failed: {self.result.failures[-1]}"))
         settings = self.plan.document.settings
-        write_failure(self.ledger.record_url(file.failed_mark), settings, failure, file.failed, file.match.entry)
+        write_failure(
+            self.ledger.record_url(file.failed_mark), settings, failure, file.failed, file.match.files[0].entry
+        )
 
     def _withdraw_copies(self, known: Catalogue, seen_by_workers: Catalogue) -> Holdings:
         ledger, holdings = self.ledger, self.ledger.holdings()

@@ -17,7 +17,7 @@ from rayrec.report.sections import cut_flow_section, provenance_section, trainin
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Event, Progress, Result
 from rayrec.workflow.model_folder import identified, read_model, save_model
-from rayrec.workflow.provenance import file_facts, stamp
+from rayrec.workflow.provenance import input_facts, stamp
 from rayrec.workflow.train.networks import MOST_VALIDATION_ROWS, TrainingRequest
 from rayrec.workflow.train.plan import TrainPlan, plan_training, report_recipe
 from rayrec.workflow.train.selection import Selection, draw_sample, select
@@ -71,7 +71,7 @@ def _train(plan: TrainPlan, held: Lease, context: Context) -> Result:
     summary = _summary(model, len(selection.runs)) + detector.model_summary(model)
     summary += [f"report: {settings.report}/index.html"] if settings.report else []
     warnings = plan.warnings + detector.model_warnings(model) + notes
-    failures, files = model.provenance["failures"], sum(map(len, plan.files.values()))
+    failures, files = model.provenance["failures"], len(model.provenance["inputs"])
     events = model.provenance["events"]["in"]
     return Result("train", settings.detector, settings.model, "done", summary, warnings, failures, files, events)
 
@@ -115,7 +115,7 @@ def _provenance(plan: TrainPlan, selection: Selection) -> Json:
     return stamp(settings) | {
         "data": "simulated" if selection.simulated else settings.data,
         "recipe": plan.recipe,
-        "inputs": [{"input": name} | file_facts(match.entry) for name, files in plan.files.items() for match in files],
+        "inputs": input_facts(plan.files),
         "events": {"in": cuts.events_in, "out": cuts.events_out, "rejected": cuts.rejected},
         "failures": [redact(cause) for cause in selection.left_out()],
         "lasting_failures": [

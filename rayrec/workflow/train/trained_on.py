@@ -34,7 +34,8 @@ def trained_on(provenance: Json, settings: TrainSettings, files: dict[str, list[
         if not earlier or not _is_same_pattern(earlier["path"], then["model"], source.path, settings.model):
             return TrainedOn(failures=provenance["failures"])
         pattern = Pattern(earlier["path"])
-        stamps = dict(redact_json([(match.name, match.entry.stamp) for match in filter(_is_there, files[kind])]))
+        present = (file for match in files[kind] for file in match.files if _is_there(file))
+        stamps = dict(redact_json([(file.name, file.entry.stamp) for file in present]))
         for file in (file for file in provenance["inputs"] if file["input"] == kind):
             name = without_query(file["path"]).removeprefix(f"{pattern.folder}/")
             if pattern.run_in(name) not in settings.wanted_runs:

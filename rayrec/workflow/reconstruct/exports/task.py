@@ -25,7 +25,15 @@ from rayrec.workflow.events import Result
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.pipeline import Failure, each
 from rayrec.workflow.reconstruct.bookkeeping.failures import is_due, write_failure
-from rayrec.workflow.reconstruct.exports.folder import BEGUN, FORMAT_VERSION, Exported, ExportFolder, Record, checksum_of, head_of
+from rayrec.workflow.reconstruct.exports.folder import (
+    BEGUN,
+    FORMAT_VERSION,
+    Exported,
+    ExportFolder,
+    Record,
+    checksum_of,
+    head_of,
+)
 from rayrec.workflow.reconstruct.exports.plan import ExportPlan, ExportWork
 
 
@@ -81,7 +89,7 @@ def _write(work: ExportWork) -> bool:
         kept = stat(folder.withdrawn_url(work.unit, work.source, work.name)) if work.had.withdrawn else None
         if not kept:
             footers = [read_footer(entry.url) or {} for _, entry in sorted(work.outputs.items())]
-            source = ExportSource(work.input and work.input.url, partial(_rows, work.outputs), footers)
+            source = ExportSource(work.input.url if work.input else None, partial(_rows, work.outputs), footers)
             work.exporter.write(source, draft.path)
             if any(stat(entry.url) != entry for entry in _read_by(work)):
                 return False

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -84,7 +84,8 @@ def write_totals(ledger: Ledger, totals: dict[int, RunTotal]) -> None:
     for run, total in totals.items():
         arrays = {name: np.asarray(value) for name, value in total.tally.counts.items()}
         shapes = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
-        own = [run, total.model, sorted(total.records), tally_to_json(total.tally) | {"counts": {}}, shapes]
+        rest = tally_to_json(replace(total.tally, counts={}))
+        own = run, total.model, sorted(total.records), rest, shapes
         facts.append(json.dumps(own, default=lambda number: number.tolist()).encode())
         counts.append(b"".join(array.tobytes() for array in arrays.values()))
     table = pa.table({"facts": pa.array(facts, pa.large_binary()), "counts": pa.array(counts, pa.large_binary())})
