@@ -131,7 +131,9 @@ class Hits:
         if values.null_count or not _has_absent(self._columns[name]):
             return []
         floats = to_numpy(values)
-        table = np.full((len(self.channels) + 1, count), ABSENT, floats.dtype)
+        memory = pa.allocate_buffer((len(self.channels) + 1) * count * floats.itemsize)  # Arrow's pool reuses pages.
+        table = np.frombuffer(memory, floats.dtype).reshape(-1, count)
+        table.fill(ABSENT)
         scatter(floats, slots, opens, table)
         return list(map(to_arrow, table[:-1])) if np.count_nonzero(table[:-1] != ABSENT) == wanted else []
 
