@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic import ValidationError
 
 from rayrec.api.model import HIPO_ENTRY, LoadedModel
 from rayrec.core.errors import JobError, LayoutError, suggest
+from rayrec.core.input_settings import Input, checked_input
 from rayrec.core.inputs import InputKind
-from rayrec.core.settings import Input
 from rayrec.detectors import get_detector
 from rayrec.io.formats.contents import list_contents
 from rayrec.io.readers import probe
@@ -38,10 +37,7 @@ def read(
     It has the columns that a `model`, or any model of a `detector`, reads for one `kind` of input. With neither, it has
     every column of plain numbers. The keys are those of a job's input, such as `columns` and `channel`.
     """
-    try:
-        source = Input.model_validate({"path": os.fspath(path)} | keys)
-    except ValidationError as error:
-        raise JobError(f"read(): {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+    source = checked_input("read()", {"path": os.fspath(path)} | keys)
     if not (matches := Pattern(source.path).matches()):
         raise no_input("path", source)
     matches = Pattern(source.path).joined_by_run(matches) if source.coincidence else matches

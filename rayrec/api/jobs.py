@@ -1,16 +1,17 @@
 """Submitting a job, asking where it stands, and stopping it."""
 
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from rayrec.core.errors import JobError, NoInputError, RayrecError
+from rayrec.core.redact import redact
 from rayrec.core.runs import RunRanges
 from rayrec.workflow.events import Ended, Event, Progress, Result
+from rayrec.workflow.first_files import first_faults
 from rayrec.workflow.history.records import History, Submission
 from rayrec.workflow.history.standing import standing
-from rayrec.workflow.job.load import Job, load_job
+from rayrec.workflow.job.load import Job, JobLike, load_job
 from rayrec.workflow.job.paths import job_name, target
 from rayrec.workflow.planning import check_outputs, plan_job
 from rayrec.workflow.status import Status
@@ -28,24 +29,25 @@ class Outcome:
     """The job's id, where it went through a cluster's Jobs API."""
 
 
-def status(path: str | os.PathLike[str], *, runs: str | None = None, retrain: bool = False) -> list[Status]:
+def status(path: JobLike, *, runs: str | None = None, retrain: bool = False) -> list[Status]:
     """Where each document and run stands, and why. It writes nothing, and starts no Ray."""
     return [standing(plan, with_submissions=True) for plan in plan_job(_load(path, runs, retrain), _parse(runs))]
 
 
-def dry_run(path: str | os.PathLike[str], runs: str | None, retrain: bool, force: bool) -> list[Status]:
-    """What `submit` would do, whatever other submissions are doing."""
+def dry_run(path: JobLike, runs: str | None, retrain: bool, force: bool) -> tuple[list[Status], list[str]]:
+    """What `submit` would do, whatever other submissions are doing; and what it would refuse in the first files."""
     plans = plan_job(_load(path, runs, retrain, force), _parse(runs))
-    return [standing(plan, with_submissions=False) for plan in plans]
+    faults = [redact(fault) for plan in plans for fault in first_faults(plan)]
+    return [standing(plan, with_submissions=False) for plan in plans], list(dict.fromkeys(faults))
 
 
-def history(path: str | os.PathLike[str], *, last: int = 20) -> list[Submission]:
+def history(path: JobLike, *, last: int = 20) -> list[Submission]:
     """The last submissions of each document that had work, the oldest first."""
     found = [each for document in load_job(path).documents for each in History(target(document)).last(last)]
     return sorted(found, key=lambda submission: submission.id)
 
 
-def cancel(path: str | os.PathLike[str]) -> list[Submission]:
+def cancel(path: JobLike) -> list[Submission]:
     """Stops every submission that works on the job's folders, wherever it runs, and gives their last records."""
     folders = list(map(target, load_job(path).documents))
     asked = [(folder, each) for folder in folders for each in History(folder).live()]
@@ -60,7 +62,7 @@ def cancel(path: str | os.PathLike[str]) -> list[Submission]:
 
 
 def submit(
-    path: str | os.PathLike[str],
+    path: JobLike,
     *,
     runs: str | None = None,
     retrain: bool = False,
@@ -73,6 +75,7 @@ def submit(
 ) -> Outcome:
     """Does what is new or outdated in a job, as `rayrec submit` does. A mistake in the job raises JobError.
 
+    The job is a file, a document as a dict, or a list of those.
     Without `retry`, as in a watch, files that have failed for good are named and not tried again.
     """
     from rayrec.api.terminal import Terminal
@@ -142,9 +145,7 @@ def _if_idle(job: Job, runs: RunRanges | None, emit: Callable[[Event], None]) ->
     return ended
 
 
-def _load(
-    path: str | os.PathLike[str], runs: str | None, retrain: bool, force: bool = False, retry: bool = True
-) -> Job:
+def _load(path: JobLike, runs: str | None, retrain: bool, force: bool = False, retry: bool = True) -> Job:
     return load_job(path).retraining(retrain).redoing(force, retry, reconstruction_only=runs is not None)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 import pyarrow as pa
 
+from rayrec.api.tables import as_arrow
 from rayrec.core.arrays import Array, Json, column
 from rayrec.core.contract import SOURCE_ROW, Reconstructor, Tally
 from rayrec.core.digest import digest
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 HIPO_ENTRY = "hipo_entry"
 """In what `rayrec.read` gives, an event's place in its HIPO file, where event numbers may repeat."""
 _ROW, _NUMBER = "row of the table", "number of the event"
+_INPUT_KEYS = ("channel", "coincidence", "by_position", "units")
 
 
 class LoadedModel:
@@ -63,24 +65,27 @@ class LoadedModel:
     def reconstruct(self, table: "pd.DataFrame", **options: Any) -> "pd.DataFrame": ...
 
     @overload
-    def reconstruct(self, table: "pa.Table | pa.RecordBatch | Mapping[str, Any]", **options: Any) -> pa.Table: ...  # type: ignore[overload-cannot-match]
+    def reconstruct(
+        self, table: "pa.Table | pa.RecordBatch | Mapping[str, Any] | Array", **options: Any
+    ) -> pa.Table: ...  # type: ignore[overload-cannot-match]
 
     def reconstruct(self, table: Any, **options: Any) -> Any:
         """The rows that a `reconstruct` job would write for this input, with `run` first.
 
-        A pandas DataFrame gives a DataFrame; an Arrow table or a dict of columns gives an Arrow table. Where each input
-        row gives one, the rows keep their order, and a DataFrame its index. The options are
-        `method`, `columns` (as in a job), `kind` (the input's name, where the columns leave it open), `run` (for a
-        table without that column), and any other key of the detector's `reconstruct` documents.
+        A pandas DataFrame gives a DataFrame. An Arrow table, uproot's or awkward's arrays, or a dict of columns gives
+        an Arrow table. Where each input row gives one, rows keep their order, and a DataFrame its index. The options
+        are an input's `columns`, `channel`, `coincidence` and `by_position`; `kind` (the input's name, where the
+        columns leave it open); `run` (for a table without that column); and the keys of a `reconstruct` document.
         """
         is_pandas = hasattr(table, "iloc")
-        rows = pa.Table.from_pandas(table, preserve_index=None) if is_pandas else pa.table(table)
+        rows = as_arrow(table)
+        keys = {key: options.pop(key) for key in _INPUT_KEYS if key in options}
         columns, run = options.pop("columns", None) or {}, options.pop("run", None)
         name = options.pop("kind", None) or self._kind_of(rows, columns)
         reconstructor, kind = self._reconstructor(name, options), keeping(self.inputs[name], options.get("keep"))
         kind = replace(kind, optional={**kind.optional, _ROW: pa.int64()})
         parts, places, tallies = [], [], defaultdict[int, Tally](Tally)
-        for batch in _batches(rows.append_column(_ROW, to_arrow(np.arange(len(rows)))), kind, columns):
+        for batch in _batches(rows.append_column(_ROW, to_arrow(np.arange(len(rows)))), kind, columns, keys):
             number = batch.run if run is None else run
             part, tally = reconstruct_keeping(reconstructor, number, batch.table.drop_columns(_ROW), kind.kept)
             places += [] if kind.grouped else [_rows_behind(part, batch.table)]
@@ -123,10 +128,10 @@ class LoadedModel:
         return self._ready[key]
 
 
-def _batches(rows: pa.Table, kind: InputKind, columns: Mapping[str, str]) -> Iterator[Batch]:
+def _batches(rows: pa.Table, kind: InputKind, columns: Mapping[str, str], keys: Json) -> Iterator[Batch]:
     """Rows from a HIPO file are grouped by their entry, as in a job."""
     if HIPO_ENTRY not in rows.column_names:
-        yield from table_batches(rows, kind, columns)
+        yield from table_batches(rows, kind, columns, **keys)
         return
     kind = replace(kind, required={**kind.required, _NUMBER: pa.int64()})
     for batch in table_batches(rows, kind, {**columns, "event": HIPO_ENTRY, _NUMBER: columns.get("event", "event")}):

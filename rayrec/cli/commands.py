@@ -119,9 +119,10 @@ def submit(
 
     pause = None if watch is None else _seconds(watch)
     if dry_run:
-        lines = status_lines(jobs.dry_run(job, runs, retrain, force))
-        say("\n".join([*lines, "A dry run: nothing was written."]))
-        return
+        statuses, faults = jobs.dry_run(job, runs, retrain, force)
+        refusals = [f"It would refuse {fault}" for fault in faults]
+        say("\n".join([*status_lines(statuses), *refusals, "A dry run: nothing was written."]))
+        raise typer.Exit(int(bool(faults)))
     if pause is None:
         raise typer.Exit(once(is_first=True))
     if not wait:

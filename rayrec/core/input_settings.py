@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, ValidationError, field_validator, model_validator
 
+from rayrec.core.errors import JobError
 from rayrec.core.settings_block import Location, Settings
 
 MILLIMETRES = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001, "µm": 0.001, "\u03bcm": 0.001, "in": 25.4}
@@ -79,3 +80,12 @@ class Input(Source):
         if self.coincidence and not self.channel:
             raise ValueError("`coincidence` needs `channel`, the column that says whose hit a row is")
         return self
+
+
+def checked_input(where: str, keys: dict[str, Any]) -> Input:
+    """For keys that come from Python, and not from a job."""
+    try:
+        return Input.model_validate(keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise JobError(": ".join([where, *map(str, first["loc"][:1]), first["msg"]])) from None

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.errors import InputError, LayoutError
-from rayrec.core.input_settings import Input
+from rayrec.core.input_settings import Input, checked_input
 from rayrec.core.inputs import AS_STORED, KEPT, Banks, Batch, InputKind
 from rayrec.io.buffers import empty_table, to_arrow, to_numpy
 from rayrec.io.counter_wrap import regrouped
@@ -122,7 +122,8 @@ def probe(url: str, source: Input, kind: InputKind) -> Probe:
 def table_batches(table: pa.Table, kind: InputKind, columns: Mapping[str, str], **keys: Any) -> Iterator[Batch]:
     """What `read_batches` would give for a file that held this table, and an input with these keys."""
     file = MemoryTable(table)
-    request = _request(file.url, Input(path=file.url, columns=dict(columns), **keys), kind, with_run=True)
+    source = checked_input(file.url, {"path": "/", "columns": columns, **keys})
+    request = _request(file.url, source, kind, with_run=True)
     if keys.get("coincidence"):
         return _by_time(Coincidences(lambda: iter([file]), request), kind, 0)
     return _batches(file, request, kind, 0)

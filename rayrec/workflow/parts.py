@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
+from rayrec.core.errors import InputError
 from rayrec.core.inputs import Batch, InputKind
 from rayrec.core.settings import Input
 from rayrec.io.readers import read_batches, split_entries
@@ -40,7 +41,12 @@ class Part:
         if self.shares_run:
             probe_file(self.match, self.source, self.kind, shares_run=True)
         more = [file.entry.url for file in self.match.files[1:]]
-        return read_batches(self.url, self.source, self.kind, self.match.run, self.entries, more)
+        try:
+            yield from read_batches(self.url, self.source, self.kind, self.match.run, self.entries, more)
+        except InputError as error:
+            if error.path in more:  # A failure goes under the name of the run's first file.
+                raise type(error)(self.url, f"its run's file {error}") from error
+            raise
 
 
 def split_files(files: Sequence[Part], larger_than: int, part_bytes: int) -> list[list[Part]]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from rayrec.core.arrays import column, described
 from rayrec.core.contract import SOURCE_ROW, Conditions, Detector, Scorecard, Selected, Tally
 from rayrec.core.cuts import Cuts
+from rayrec.core.input_settings import SideTable
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Network, TrainingDefaults
 from rayrec.core.page import Section, Table
@@ -26,7 +27,7 @@ from rayrec.core.settings import (
     TrainSettings,
 )
 from rayrec.core.split import identity_key
-from rayrec.io.readers import read_side_table
+from rayrec.io.side_tables import read_side_table
 
 CRASH, STALL = 666.0, 777.0
 READINGS = InputKind({"reading": pa.float32()})
@@ -131,7 +132,9 @@ class Ruler(Detector):
     def conditions(self, settings, layout):
         if not getattr(settings, "offsets", None):
             return Conditions()
-        rows = read_side_table(settings.offsets, {"run": pa.int64(), "offset": pa.float64()}).to_pylist()
+        rows = read_side_table(
+            SideTable(path=settings.offsets), {"run": pa.int64(), "offset": pa.float64()}
+        ).to_pylist()
         return Conditions(per_run={row["run"]: row for row in rows})
 
     def select(self, settings, conditions, calibration, run, tables):

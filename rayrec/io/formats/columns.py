@@ -80,9 +80,9 @@ def _refuse_hits(url: str, chunk: Chunk, name: str, beside: Iterable[str], usual
     lengths = vector_lengths(vectors)
     for other in beside:
         if np.array_equal(vector_lengths(chunk.table[other]), lengths):
-            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                channels = to_numpy(pc.list_flatten(chunk.table[other]).drop_null().cast(pa.int64()))
-                if not np.array_equal(channels, np.resize(np.arange(lengths.max()), len(channels))):
+            with suppress(pa.ArrowException):  # It holds no whole numbers.
+                channels = to_numpy(pc.list_flatten(chunk.table[other]).cast(pa.int64()))
+                if np.ptp(lengths) or (channels.reshape(len(lengths), lengths[0]) != np.arange(lengths[0])).any():
                     cause = f"'{other}' seems to hold the channel of each element of '{name}'"
                     raise LayoutError(url, f"{cause}; set `channel: {other}`, {_OR_BY_POSITION}")
     rows = to_numpy(pc.indices_nonzero(vectors.is_valid())) if vectors.null_count else slice(None)

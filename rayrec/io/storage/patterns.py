@@ -63,7 +63,8 @@ class Pattern:
             files = tuple(group)
             stamp = digest([(file.name, file.entry.stamp) for file in files])
             entry = Entry(files[0].entry.url, sum(file.entry.size for file in files), stamp)
-            found.append(Match(entry, run, self.below_folder.replace("{run}", str(run)), files))
+            name = self.below_folder.replace("{run}", str(run)) if "*" in self.below_folder else files[0].name
+            found.append(Match(entry, run, name, files))
         return found
 
     def matches(self) -> list[Match]:

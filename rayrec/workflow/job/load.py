@@ -1,9 +1,12 @@
 """A job: validated documents, in order."""
 
+import json
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from pydantic import ValidationError
 
 from rayrec.core.arrays import Json
@@ -16,6 +19,8 @@ from rayrec.workflow.job.mistakes import explain
 from rayrec.workflow.job.yaml_text import MOST_BYTES, Place, RawDocument, parse_documents
 
 S = TypeVar("S", bound=TaskSettings, covariant=True)
+JobLike = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+"""A job file, or a document as a dict, or a list of them."""
 
 TASKS = ("simulate", "train", "reconstruct", "evaluate")
 
@@ -83,7 +88,9 @@ def settings_type(detector: AnyDetector, task: str) -> type[TaskSettings]:
     return model
 
 
-def load_job(path: str | os.PathLike[str]) -> Job:
+def load_job(path: JobLike) -> Job:
+    if not isinstance(path, str | os.PathLike):
+        return _from_values([path] if isinstance(path, Mapping) else path)
     name = os.fspath(path)
     url = os.path.abspath(os.path.expanduser(name)) if is_local(name) else name
     try:
@@ -104,6 +111,30 @@ def load_job(path: str | os.PathLike[str]) -> Job:
     if not documents:
         raise JobError(f"{name}: the job file is empty; `rayrec init` writes starter jobs")
     return Job.of(documents)
+
+
+def _from_values(documents: Sequence[Mapping[str, Any]]) -> Job:
+    """They pass through the same reader as a file, as JSON. Paths are relative to the working folder."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | range):
+            return list(map(plain, value))
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tolist()
+        if value is None or isinstance(value, str | int | float | os.PathLike):
+            return os.fspath(value) if isinstance(value, os.PathLike) else value
+        raise JobError(f"the job holds a {type(value).__name__}; `rayrec.train` takes tables in memory")
+
+    found = []
+    for number, document in enumerate(documents, 1):
+        where = f"the job, document {number}"
+        for raw in parse_documents(json.dumps(plain(document), ensure_ascii=False), where):
+            found.append(Document(validate(RawDocument(raw.value), where, os.getcwd()), where))
+    if not found:
+        raise JobError("the job has no document")
+    return Job.of(found)
 
 
 def validate(raw: RawDocument, name: str, folder: str) -> Any:

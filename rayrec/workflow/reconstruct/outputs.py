@@ -143,12 +143,13 @@ class Outputs:
 
     def _footer(self, work: FileWork, run: int, tally: Tally) -> Json:
         choice, model, conditions = self.models.any_choice(run), self.models.any_for(run), self.publisher.conditions
+        names = [redact(file.name) for file in work.match.joined]
         used = {"id": model.id, "method": choice.method, "path": redact(choice.folder)}
         return {
             "format_version": FORMAT_VERSION,
             **stamp(self.document.settings),
             "algorithm": self.document.detector.algorithm,
-            "input": file_facts(work.match.entry),
+            "input": file_facts(work.match.entry) | ({"files": names} if names else {}),
             "model": used | {"training_data": model.provenance.get("data")},
             "conditions": {"common": conditions.common, "run": conditions.per_run.get(run)},
             "cuts": asdict(tally.cuts),

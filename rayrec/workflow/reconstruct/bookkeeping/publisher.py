@@ -72,6 +72,7 @@ class Publisher:
 
     def __call__(self, work: FileWork, drafted: Drafted) -> Published:
         self._refuse_foreign(work)
+        _refuse_part_of_a_run(work)
         self._refuse_copy(work, drafted.fingerprints)
         ledger, held, paths = self.ledger, work.held, {run: draft.path for run, draft in drafted.drafts.items()}
         fate = fates(ledger, held, drafted.fingerprints, paths) if work.may_have_changed else Fates()
@@ -132,6 +133,15 @@ class Publisher:
         for run in stale.unread - drafted.unread:
             remove(self.ledger.skipped_url(unit, run, "unread"))
         return mark
+
+
+def _refuse_part_of_a_run(work: FileWork) -> None:
+    """Events that are built across files would lose the hits of one that has been archived before the others."""
+    for entry in list(work.held.made.values())[:1] if work.match.joined else ():
+        earlier = (read_footer(entry.url) or {}).get("input", {}).get("files", [])
+        if gone := set(earlier) - {redact(file.name) for file in work.match.joined}:
+            fix = f"put it back or archive the others too; to do without it, delete {entry.url}"
+            raise DataError(f"the run's events were built with {min(gone)}, which is gone; {fix}")
 
 
 def _describe(work: FileWork, fate: Fates, kept: list[str]) -> list[str]:

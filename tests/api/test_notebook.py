@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import pandas as pd
+import pytest
+import uproot
+
+import rayrec
+from tests.inprocess import submit_in_process
+
+
+def test_a_job_may_be_dicts(lab, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+    monkeypatch.setenv("RESULTS", "out")
+    job = lab.reconstruction(model={1: Path("model"), "2-": "model"}, output="${RESULTS}", offset=np.float32(1e-7))
+    assert submit_in_process(job)[0].failures == []
+    assert len(lab.rows()) == 300
+    assert [result.state for result in rayrec.submit([lab.training(), job], quiet=True).results] == ["up to date"] * 2
+    assert rayrec.status(job | {"offset": 1})[0].state == "outdated"
+    with pytest.raises(rayrec.JobError, match="the job, document 2: unknown key 'ofset'"):
+        rayrec.submit([lab.training(), job | {"ofset": 1}])
+    with pytest.raises(rayrec.JobError, match=r"holds a DataFrame; `rayrec\.train`"):
+        rayrec.submit(job | {"inputs": {"readings": pd.DataFrame()}})
+
+
+@pytest.mark.parametrize("library", ["ak", "np", "pd"])
+def test_uproots_arrays_are_reconstructed(lab, library):
+    branches = {"adc": np.array([[0, 1.0], [0, 2.0]]), "ch": ak.Array([[4, 5], [4]]), "hit": ak.Array([[3.0, 9], [4]])}
+    with uproot.recreate(lab.folder / "a.root") as file:
+        file.mktree("events", branches)
+    tree, model = uproot.open(lab.folder / "a.root")["events"], rayrec.load_model(lab.folder / "model")
+    arrays = tree.arrays(["ch", "hit"], library="np" if library == "pd" else library)
+    found = model.reconstruct(
+        pd.DataFrame(arrays) if library == "pd" else arrays, channel="ch", columns={"reading": "hit[4]"}
+    )
+    assert np.asarray(found["length"]) == pytest.approx([9, 12])
+    if library != "pd":
+        found = model.reconstruct(tree.arrays(["adc"], library=library), columns={"reading": "adc[1]"})
+        assert found["length"].to_pylist() == pytest.approx([3, 6])
+
+
+def test_records_and_rows_of_hits_are_reconstructed(lab):
+    model = rayrec.load_model(lab.folder / "model")
+    records = ak.Array([{"hits": [{"ch": 5, "adc": 9}, {"ch": 4, "adc": 1}]}])
+    found = model.reconstruct(records, channel="hits.ch", columns={"reading": "hits.adc[4]"})
+    assert found["length"].to_pylist() == pytest.approx([3])
+    assert model.reconstruct(np.array([(2.0,)], [("reading", ">f4")]))["length"].to_pylist() == pytest.approx([6])
+    hits = pd.DataFrame({"event": [7, 7, 8], "ch": [5, 4, 4], "adc": [9, 1, 2]})
+    assert model.reconstruct(hits, channel="ch", columns={"reading": "adc[4]"})["event"].tolist() == [7, 8]
+    with pytest.raises(rayrec.DataError, match="no named fields"):
+        model.reconstruct(ak.Array([1.0]))
+    with pytest.raises(rayrec.JobError, match="needs `channel`"):
+        model.reconstruct(hits, coincidence={"time": "t", "window": 1})
