@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+import rayrec
 from tests.lab import alive, finish
 from tests.ruler import STALL
 from tests.servers import cuttable_line, two_nodes, wait_until
@@ -95,7 +96,7 @@ def test_ctrl_c_stops_the_job_on_the_cluster(lab, start, command):
     submission.send_signal(signal.SIGINT)
     assert finish(submission)[0] == 130
     wait_until(lambda: not alive(stalled))
-    assert lab.states()[2][0] == "new"
+    assert lab.states()[2][0] == "cancelled"
 
 
 def test_auto_runs_the_job_on_the_cluster_of_this_node(tmp_path, nodes):
@@ -160,3 +161,19 @@ def test_a_large_file_is_split_over_the_cluster(s3_lab, start):
     [split], [unsplit] = (s3_lab.outputs(f"{name}/run=2") for name in ("out", "unsplit"))
     assert pq.read_table(io.BytesIO(s3_lab.get(split))).equals(pq.read_table(io.BytesIO(s3_lab.get(unsplit))))
     assert not s3_lab.files("out/_rayrec/parts")
+
+
+def test_a_job_is_named_and_readable_on_the_dashboard_and_can_be_cancelled(s3_lab, start, command, nodes):
+    s3_lab.put_run(2, last_reading=STALL)
+    command.close_gate()
+    job = s3_lab.job(name="nightly pass.yaml")
+    name = re.search(r"rayrec-nightly_pass_\w+", finish(start(job, "--no-wait"))[1])[0]
+    assert rayrec.status(job)[0].state == "running"
+    stalled = wait_until(command.stalled)
+    status, text = command.run("cancel", job)
+    assert status == 0 and "cancelled" in text and name in text, text
+    wait_until(lambda: not alive(stalled))
+    assert rayrec.status(job)[0].runs[1].state == "cancelled"
+    assert wait_until(lambda: json.loads(ask(nodes, f"/api/jobs/{name}"))["end_time"])
+    assert json.loads(ask(nodes, f"/api/jobs/{name}"))["status"] == "STOPPED"
+    assert "] progress: Reconstructing [0/3]\n" in json.loads(ask(nodes, f"/api/jobs/{name}/logs"))["logs"]

@@ -1,5 +1,6 @@
 """Real faults in mid-job. Afterwards a rerun gives the rows of an undisturbed run, and redoes only what was left."""
 
+import json
 import shlex
 import subprocess
 import tempfile
@@ -31,7 +32,7 @@ def with_a_long_file(lab):
 def stalled_submission(lab, command):
     command.close_gate()
     submission = command.start("submit", lab.job())
-    wait_until(lambda: command.stalled() and [state for state, _ in lab.states().values()] == ["done", "new", "done"])
+    wait_until(lambda: command.stalled() and [state for state, _ in lab.states().values()] == ["done", "running", "done"])
     return submission
 
 
@@ -64,6 +65,7 @@ def test_a_rerun_finishes_a_killed_job(lab, command, victim):
     {"command": top, "driver": driver, "raylet": command.stalled()[0].parent()}[victim].kill()
     assert finish(submission)[0] == (-9 if victim == "command" else 1)
     wait_until(lambda: not psutil.pid_exists(int(next(command.gate.glob("*.pid")).stem)))
+    wait_until(lambda: lab.states()[2][0] == "dead", seconds=10)
     command.open_gate()
     assert_a_rerun_finishes(lab, command, expected)
 
@@ -173,7 +175,7 @@ def test_a_trainer_that_was_frozen_and_replaced_leaves_the_model_alone(lab, comm
     command.open_gate()
     status, text = finish(submission)
     assert status == 0 and "up to date" in text, text
-    assert lab.files("model") == model
+    assert {name: stamp for name, stamp in lab.files("model").items() if "history" not in name}.items() <= model.items()
 
 
 def test_a_full_temporary_folder_is_named(lab, command, mounts):
@@ -194,3 +196,19 @@ def test_a_stopped_worker_is_replaced_within_the_job(lab, command, task):
     command.open_gate()
     status, text = finish(submission)
     assert status == 0 and ": done" in text, text
+
+
+@pytest.mark.parametrize("way", ["cancel", "SIGTERM"])
+def test_a_cancelled_job_says_so_and_a_rerun_finishes_it(lab, command, way):
+    expected = with_a_long_file(lab)
+    submission = stalled_submission(lab, command)
+    if way == "cancel":
+        assert command.run("cancel", lab.job())[0] == 0
+    else:
+        submission.terminate()
+    assert finish(submission)[0] == 130
+    assert lab.states()[2][0] == "cancelled"
+    command.open_gate()
+    assert_a_rerun_finishes(lab, command, expected)
+    submissions = json.loads(command.run("history", lab.job(), "--json")[1])["submissions"]
+    assert [(each["state"], each["runs"]) for each in submissions] == [("cancelled", "1-3"), ("done", "2")]

@@ -109,13 +109,13 @@ def test_the_parts_of_a_killed_submission_are_cleared_away_and_those_of_a_runnin
 def test_a_split_hipo_file_without_the_bank_still_fails(demo, lab):
     events = [hipo.event_of(5, number, chamber.tracks(1, seed=number)[0]) for number in range(60)]
     for event in events:
-        event[hipo.banks.HB_CLUSTERS] = []
+        event[hipo.banks.ALL_CLUSTERS] = []
     path = hipo.write(lab.folder / "a.hipo", events, max_record_bytes=2000)
     job = {"task": "reconstruct", "detector": "dc", "inputs": {"clusters": path}, "output": "out"}
     engine = Watched()
     [result] = submit_in_process(lab.job(job | {"model": str(demo / "demo/models/dc")}), engine=engine)
     assert engine.units["Reconstructing"] > 1
-    assert f"no event has the bank {hipo.banks.HB_CLUSTERS}" in result.failures[0]
+    assert f"no event has the bank {hipo.banks.ALL_CLUSTERS}" in result.failures[0]
 
 
 def test_training_on_parts_gives_the_same_model_and_a_bad_part_leaves_out_its_whole_file(lab, monkeypatch):
