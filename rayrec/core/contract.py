@@ -69,6 +69,19 @@ class Selected:
 
 
 @dataclass(frozen=True)
+class Review:
+    """What the selected rows of all runs show, once they are seen together."""
+
+    calibration: Json
+    """It takes the place of the earlier one, and tells the methods which rows to leave out."""
+    refused: dict[int, str] = field(default_factory=dict)
+    """By run, as in `Selected`."""
+    failures: list[str] = field(default_factory=list)
+    """Parts of the detector that cannot be trained. They too set exit status 1."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class TrainingRecord:
     """All that a training report may draw on."""
 
@@ -131,6 +144,8 @@ class Detector(ABC, Generic[S, T, R]):
     """Raise it when the same input and settings would give another result: earlier work then counts as outdated."""
     whole_runs: ClassVar[bool]
     """`survey`, `select` and the scorer get a run's tables whole. Otherwise, a batch of whole events at a time."""
+    side_inputs: ClassVar[tuple[str, ...]] = ()
+    """Inputs that a `reconstruct` document may give beside the main one, and that the reconstructor reads itself."""
     simulate_settings: type[S]
     train_settings: type[T]
     reconstruct_settings: type[R]
@@ -184,6 +199,12 @@ class Detector(ABC, Generic[S, T, R]):
     def select(self, settings: T, conditions: Conditions, calibration: Json, run: int, tables: Tables) -> Selected:
         """Applies the cuts, and builds the features."""
 
+    def review(
+        self, settings: T, conditions: Conditions, calibration: Json, sample: Sample, runs: Mapping[int, Tally]
+    ) -> Review:
+        """Holds the runs against each other before anything is fitted. Raises DataError if nothing can be."""
+        return Review(calibration)
+
     @abstractmethod
     def method_names(self, settings: T) -> list[str]:
         """The methods that `settings` asks for, the one to use by default first."""
@@ -194,7 +215,14 @@ class Detector(ABC, Generic[S, T, R]):
 
     @abstractmethod
     def evaluate(self, settings: T, model: Model, sample: Sample) -> dict[str, dict[str, float]]:
-        """A few headline figures per method, on rows that it was not fitted to. They are stored and printed."""
+        """A few headline figures per method, on rows that it was not fitted to. They are stored and printed.
+
+        Those under any other name, such as a fit's, are only stored.
+        """
+
+    def test_events(self, model: Model, sample: Sample) -> pa.Table:
+        """The test set for the user's own figures, if possible with each method's answers."""
+        return sample.test.drop_columns("key")
 
     def model_summary(self, model: Model) -> list[str]:
         """Lines for the terminal after training, such as the thresholds that were derived."""

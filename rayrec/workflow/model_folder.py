@@ -22,7 +22,7 @@ from rayrec.io.storage.publish import check_format, read_json, write_bytes, writ
 from rayrec.io.storage.urls import read_bytes, remove, stat
 
 FORMAT = "rayrec-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_MANIFEST_BYTES = 64 * 2**20
 MOST_WEIGHTS_BYTES = 1024 * 2**20
 _FIELDS = ("id", "detector", "methods", "layout", "calibration", "metrics", "provenance")
@@ -36,7 +36,7 @@ def pack(fits: Mapping[str, Fitted]) -> bytes:
 def unpack(weights: bytes, training: Mapping[str, Json]) -> dict[str, Fitted]:
     fits = {name: Fitted({}, record) for name, record in training.items()}
     for key, value in safetensors.load(weights).items():
-        fit, _, name = key.partition("/")
+        fit, _, name = key.rpartition("/")
         fits[fit].state[name] = value
     return fits
 

@@ -52,7 +52,7 @@ def choose_models(
         manifest = manifest_for(folder, settings.detector, upstream)
         models.append(ModelChoice(runs, folder, manifest, choose_method(settings.method, manifest["methods"], folder)))
     kinds = [document.detector.reconstruction_inputs(model.manifest["layout"]) for model in models]
-    given = settings.inputs.given()
+    given = {name: own for name, own in settings.inputs.given().items() if name not in document.detector.side_inputs}
     if len(given) != 1:
         raise JobError(f"inputs: give exactly one of: {', '.join(kinds[0])}")
     [(name, source)] = given.items()

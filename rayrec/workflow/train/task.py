@@ -3,20 +3,23 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from rayrec.core.arrays import Json
 from rayrec.core.contract import Tally, TrainingRecord
 from rayrec.core.digest import digest
 from rayrec.core.errors import RayrecError
 from rayrec.core.method import Fitted, Method, Model
+from rayrec.core.page import Download, Section
 from rayrec.core.redact import redact
 from rayrec.core.split import Sample
 from rayrec.io.storage.lease import Lease, LeaseLost, lease
 from rayrec.report.folder import write_report
-from rayrec.report.sections import cut_flow_section, provenance_section, training_section, warnings_section
+from rayrec.report.sections import cut_flow_section, folded, provenance_section, training_section, warnings_section
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Event, Progress, Result
 from rayrec.workflow.model_folder import identified, read_model, save_model
+from rayrec.workflow.pipeline import each
 from rayrec.workflow.provenance import input_facts, stamp
 from rayrec.workflow.train.networks import MOST_VALIDATION_ROWS, TrainingRequest
 from rayrec.workflow.train.plan import TrainPlan, plan_training, report_recipe
@@ -24,6 +27,9 @@ from rayrec.workflow.train.selection import Selection, draw_sample, select
 from rayrec.workflow.train.workspace import Workspace, workspace
 
 MOST_TAKEOVERS = 3
+MOST_CURVES_HERE = 4
+CURVE_BYTES = 16 * 2**20
+"""A fit takes about as long as reading this much."""
 
 
 def train(plan: TrainPlan, context: Context) -> Result:
@@ -46,6 +52,10 @@ def _train(plan: TrainPlan, held: Lease, context: Context) -> Result:
     with workspace(f"{settings.model}/_work", held) as space:
         selection = select(plan, space.selected, context)
         sample = draw_sample(selection, settings, context)
+        review = detector.review(settings, plan.conditions, selection.calibration, sample, selection.runs)
+        selection.calibration = review.calibration
+        selection.refused |= review.refused
+        selection.failures += review.failures
         held.check()
         if plan.current:
             model = read_model(settings.model, plan.current)
@@ -54,13 +64,16 @@ def _train(plan: TrainPlan, held: Lease, context: Context) -> Result:
             held.check()
             save_model(settings.model, model)
 
-    notes = [f"run {run}: {note}" for run, tally in selection.runs.items() for note in tally.notes]
+    notes = [f"run {run}: {note}" for run, tally in selection.runs.items() for note in tally.notes] + review.notes
     if settings.report:
         context.emit(Progress("Writing the report"))
         record = TrainingRecord(model, sample, selection.runs, selection.refused)
+        first, *others = detector.report(settings, record) or [Section("Summary", [])]
+        events = Download("test_events", "The test set, for figures of your own.", detector.test_events(model, sample))
         sections = [
+            replace(first, blocks=[*first.blocks, events]),
             *warnings_section([f"Left out: {cause}" for cause in selection.left_out()] + notes),
-            *detector.report(settings, record),
+            *others,
             *training_section(model),
             cut_flow_section(selection.runs),
             provenance_section(model),
@@ -70,7 +83,7 @@ def _train(plan: TrainPlan, held: Lease, context: Context) -> Result:
         write_report(settings.report, title, model.provenance["data"], sections, recipe)
     summary = _summary(model, len(selection.runs)) + detector.model_summary(model)
     summary += [f"report: {settings.report}/index.html"] if settings.report else []
-    warnings = plan.warnings + detector.model_warnings(model) + notes
+    warnings = plan.warnings + detector.model_warnings(model) + folded(notes)
     failures, files = model.provenance["failures"], len(model.provenance["inputs"])
     events = model.provenance["events"]["in"]
     return Result("train", settings.detector, settings.model, "done", summary, warnings, failures, files, events)
@@ -80,16 +93,20 @@ def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace
     settings, detector = plan.document.settings, plan.document.detector
     methods = detector.fits(settings, selection.calibration, sample)
     context.emit(Progress("Fitting"))
-    # Curves are fitted here while the workers start and train.
+    fits, plain = {}, {name: method for name, method in methods.items() if not method.is_network}
+    if len(plain) > MOST_CURVES_HERE:
+        sizes = [CURVE_BYTES] * len(plain)
+        fitting = each("Fitting", partial(_fit_curve, sample=sample), list(plain.values()), sizes)
+        fits, plain = dict(zip(plain, context.run_all(fitting), strict=True)), {}
+    # A few curves are fitted here, while the workers start and train.
     with ThreadPoolExecutor(1) as pool:
-        curves = {name: pool.submit(_fit_curve, m, sample) for name, m in methods.items() if not m.is_network}
+        curves = {name: pool.submit(_fit_curve, method, sample) for name, method in plain.items()}
 
         def emit(event: Event) -> None:
             for curve in filter(Future.done, curves.values()):
                 curve.result()  # Its failure makes further training useless.
             context.emit(event)
 
-        fits = {}
         if networks := {name: (m, m.prepare(sample)) for name, m in methods.items() if m.is_network}:
             validation = sample.validation.slice(0, MOST_VALIDATION_ROWS)
             folder = f"{space.training}/{digest([plan.recipe, selection.left_out()])}"
@@ -98,7 +115,7 @@ def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace
             )
             trained = context.engine.train(request, emit)
             emit(Progress("Calibrating"))
-            fits = {name: replace(f, state=methods[name].finish(f.state, sample)) for name, f in trained.items()}
+            fits |= {name: replace(f, state=methods[name].finish(f.state, sample)) for name, f in trained.items()}
         fits = {name: fits.get(name) or curves[name].result() for name in methods}
     layout, names = detector.layout(settings), detector.method_names(settings)
     model = identified(Model(settings.detector, layout, selection.calibration, fits, names))
@@ -128,6 +145,6 @@ def _summary(model: Model, runs: int) -> list[str]:
     events, data = model.provenance["events"], model.provenance["data"]
     kind = f"{data} events" if data else "events"
     lines = [f"model {model.id}, from {events['out']:,} of {events['in']:,} {kind} in {runs:,} run{'s' * (runs != 1)}"]
-    for name, figures in model.metrics.items():
-        lines.append(f"{name}: " + ", ".join(f"{figure} {value:.4g}" for figure, value in figures.items()))
+    for name in filter(model.metrics.get, model.methods):
+        lines.append(f"{name}: " + ", ".join(f"{figure} {value:.4g}" for figure, value in model.metrics[name].items()))
     return lines
