@@ -150,3 +150,14 @@ def test_decimal_commas_and_an_index_do_not_pass_for_running_on(tmp_path, text):
 def test_waveforms_and_binary_files_are_refused_as_such(tmp_path, name, content, message):
     with pytest.raises(LayoutError, match=message):
         rows(saved(tmp_path, content, name))
+
+
+@pytest.mark.parametrize("text", ["1,#DIV/0!\n2,3\n4,5\n", "about 1,2\n2,3\n4,5\n", "1 x\n2 3\n4 5\n"])
+def test_a_bad_first_row_is_not_taken_for_a_title(tmp_path, text):
+    with pytest.raises(InputError, match=r"line 1: .* not a number"):
+        rows(saved(tmp_path, text), columns={"left": 0, "right": 1})
+
+
+def test_a_remark_among_the_rows_is_no_event(tmp_path):
+    with pytest.raises(InputError, match="line 3: 'beam off' is no row"):
+        rows(saved(tmp_path, "board;left;right\n0;1;2\nbeam off;;\n"))

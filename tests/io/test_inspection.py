@@ -12,6 +12,7 @@ from rayrec.core.settings import Input
 from rayrec.detectors import get_detector
 from rayrec.io.readers import read_batches
 from rayrec.io.storage.patterns import Pattern
+from tests.io.reading import rows
 
 
 def suggested(path):
@@ -94,3 +95,46 @@ def test_mistakes_are_named(tmp_path):
         describe(str(tmp_path / "a.parquet"))
     with pytest.raises(JobError, match=r"is a folder.*such as a\.parquet"):
         describe(str(tmp_path))
+
+
+def block_of(path):
+    text = describe(str(path))
+    return yaml.safe_load(text[text.index("\ndetector:") :])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "TStamp,Trg_Id,Board_Id,Num_hits,CH_Id,PHA_LG,PHA_HG\n"
+        ".5,0,0,2,4,-1,1\n.5,0,0,2,5,-1,2\n9,1,0,2,5,-1,4\n9,1,0,2,4,-1,3",
+        "Brd Ch LG Tstamp_us TrgID NHits\n0 04 1 0.5 0 1\n1 04 2 0.5 0 2\n1 07 9\n0 04 3 9.5 1 1\n1 04 4 9.5 1 1\n",
+        "#class a\n#column vector<int> copyNo\n#column vector<double> Edep\n4;5,1;2\n5;4,4;3\n",
+        "CHANNEL;TIMETAG;ENERGY\n0;1000000;1\n1;1000020;2\n1;2000000;4\n0;2000010;3\n",
+        "0 7 1 2\n1 7 3 4\n2 7 0 0\n",
+    ],
+    ids=["Janus CSV", "Janus list of two boards", "Geant4 vectors", "hits with times", "no header"],
+)
+def test_the_block_for_a_daqs_own_shape_gives_its_events(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    keys = block_of(tmp_path / "a.txt")["inputs"]["daq"]
+    assert rows(keys.pop("path"), **keys)[:2] == [(0, 0, 1, 2), (0, 1, 3, 4)]
+
+
+def test_a_file_per_channel_is_seen_with_its_siblings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for channel in (0, 1):
+        hits = "".join(f"{channel};{10**9 * n + 1500 * channel};5\n" for n in range(5))
+        (tmp_path / f"Data_CH{channel}@DT5730_run_7.CSV").write_text("CHANNEL;TIMETAG;ENERGY\n" + hits)
+    assert "relative to the job file" in describe("Data_CH1@DT5730_run_7.CSV")
+    assert block_of("Data_CH1@DT5730_run_7.CSV")["inputs"]["daq"] == {
+        "path": "Data_CH*@DT5730_run_{run}.CSV",
+        "channel": "CHANNEL",
+        "coincidence": {"time": "TIMETAG", "window": 10_000},
+        "columns": {"left": "ENERGY[0]", "right": "ENERGY[1]"},
+    }
+
+
+def test_a_logbook_is_a_run_table(tmp_path):
+    (tmp_path / "log.csv").write_text("#Run no.,particle,X pos (cm),Ypos\n1,mu,5,0\n2,mu,15,0\n")
+    keys = {"columns": {"run": "Run no.", "x": "X pos (cm)"}, "units": {"x": "cm"}}
+    assert block_of(tmp_path / "log.csv")["run_table"] == {"path": str(tmp_path / "log.csv")} | keys

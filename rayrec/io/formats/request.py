@@ -124,7 +124,9 @@ def _named(file: DataFile, spelling: str) -> str | None:
     if stored is None and file.counts_columns:
         if _WHOLE.fullmatch(spelling) and int(spelling) < len(file.names):
             return file.names[int(spelling)]
-        return match_name(file.url, spelling.lstrip("#%/"), file.names[:1])  # The header is a comment.
+        bare = {name.lstrip("#%/ "): name for name in file.names}  # The header may be a comment.
+        match = match_name(file.url, spelling.lstrip("#%/ "), list(bare))
+        return bare[match] if match else None
     return stored
 
 

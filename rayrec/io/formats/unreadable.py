@@ -5,6 +5,8 @@ import re
 from rayrec.core.errors import LayoutError
 
 START_BYTES = 4096
+_MOST_CONTROLS = 0.02
+"""The share of control characters above which a file is binary. Random bytes have 8%."""
 SIGNATURES = {b"PAR1": "parquet", b"root\0": "root", b"HIPO": "hipo", b"HREC": "hipo", b"PK\3\4": "xlsx"}
 
 _INTEGRATE = (
@@ -35,7 +37,8 @@ def refuse_if_no_text_table(url: str, start: bytes) -> None:
     for pattern, what in _KNOWN.items():
         if re.match(pattern, start.removeprefix(b"\xef\xbb\xbf"), re.DOTALL):
             raise LayoutError(url, f"it holds {what}")
-    if b"\0" in start[:256] and not start.startswith((b"\xff\xfe", b"\xfe\xff")):
+    controls = len(re.findall(rb"[\0-\x08\x0e-\x19]", start))
+    if controls > max(1, _MOST_CONTROLS * len(start)) and not start.startswith((b"\xff\xfe", b"\xfe\xff")):
         name = next((name for signature, name in SIGNATURES.items() if start.startswith(signature)), None)
         cause = f"it holds binary data, such as a digitiser's waveforms or a DAQ's raw events, not text; {_DECODE}"
         raise LayoutError(url, f"it is not text; set `format: {name}`" if name else cause)

@@ -81,6 +81,8 @@ def running_on(header: Header, top: Sequence[str]) -> Header:
         return header
 
     def mend(line: str) -> str:
+        if '"' in line and not is_remark:
+            line = separator.join(f'"{cell}"' if separator in cell else cell for cell in split(line, separator))
         *cells, rest = line.split(separator, last)
         if '"' in line or (is_remark and is_numeric(rest.partition(separator)[0].strip())):
             return line

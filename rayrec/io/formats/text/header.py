@@ -155,14 +155,17 @@ def _heads(named: Header, numbered: Header, lines: Sequence[str]) -> bool:
 
 
 def _numbered(filled: list[tuple[int, str]]) -> Header | None:
-    """The table that starts at the first line of numbers, or the first that is made like the next two."""
+    """The table that starts at the first line of numbers, or the first with a number that is as wide as the next two."""
     rows = [(number, line) for number, line in filled if not COMMENT.match(line)]
     for index, (number, line) in enumerate(rows):
         spaced = re.search(r"[0-9] +[-+.0-9]", line) and ", " not in line  # Its commas are decimal ones.
         order = [mark for mark in SEPARATORS if mark in line and not (spaced and mark == ",")]
         for separator in order or [","]:
             cells, *below = (without_empty_tail(split(text, separator)) for _, text in rows[index : index + 3])
-            alike = below and all(len(row) == len(cells) and _is_data(cells, row) for row in below)
+            is_title = (
+                separator == SPACES and not is_numeric(cells[0]) and not all(_is_data(cells, row) for row in below)
+            )
+            alike = below and not is_title and all(len(row) == len(cells) for row in below)
             if any(map(is_numeric, cells)) and (alike or all(is_numeric(cell) or cell in MISSING for cell in cells)):
                 width = max(len(row) for row in (cells, *below) if len(row) <= len(split(line, separator)))
                 return Header(number - 1, separator, list(map(str, range(width))), numbered=True)

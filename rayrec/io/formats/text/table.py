@@ -107,7 +107,8 @@ class TextFile(DataFile):
     def _regular(self, block: str) -> str:
         block = _single_spaced(block) if self.header.separator == SPACES else block
         if mend := self.header.mend:
-            return "\n".join([line if line[:1] in "#/%" else mend(line) for line in block.split("\n")])
+            lines = block.split("\n")
+            return "\n".join([x if not x or (x[0] in "#/%" and COMMENT.match(x)) else mend(x) for x in lines])
         return block
 
     def chunks(self, wanted: Mapping[str, pa.DataType]) -> Iterator[Chunk]:
@@ -212,11 +213,17 @@ class TextFile(DataFile):
                         cut = reader.line_num == len(lines) and len(row) < shortest
                         hint = "; the file may be cut short" if cut else ""
                         raise InputError(self.url, f"line {number}: {cause}, but this row has {len(row)}{hint}")
+                    if len(filled) == 1 and 0 not in indices and self._is_remark(filled[0]):
+                        raise InputError(self.url, f"line {number}: {filled[0]!r:.60} is no row; put # in front of it")
                     self._width = max(len(row), len(self.names))
                     yield number, row
                 number = first + reader.line_num
         except csv.Error as error:
             raise InputError(self.url, f"line {number}: a quotation mark is out of place ({error})") from None
+
+    def _is_remark(self, cell: str) -> bool:
+        """Words in a first column of numbers."""
+        return cell not in self.header.missing and not is_numeric(cell) and any(is_numeric(r[0]) for r in self.sample)
 
     def _shortest_row(self, indices: list[int]) -> int:
         """A row may leave out trailing remarks. One that leaves out a number may have lost any of its cells."""
