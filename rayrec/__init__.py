@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rayrec.api.dataset import read
     from rayrec.api.jobs import Outcome, cancel, history, status, submit
     from rayrec.api.model import LoadedModel, load_model
+    from rayrec.api.training import Trained, train
     from rayrec.engine.local import private_ray
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "LoadedModel",
     "Outcome",
     "RayrecError",
+    "Trained",
     "__version__",
     "cancel",
     "history",
@@ -27,10 +29,12 @@ __all__ = [
     "read",
     "status",
     "submit",
+    "train",
 ]
 _HOMES = {
     **dict.fromkeys(["Outcome", "cancel", "history", "status", "submit"], "api.jobs"),
     **dict.fromkeys(["LoadedModel", "load_model"], "api.model"),
+    **dict.fromkeys(["Trained", "train"], "api.training"),
     "read": "api.dataset",
     "private_ray": "engine.local",
 }

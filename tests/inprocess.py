@@ -9,20 +9,17 @@ import sys
 from rayrec.core.runs import RunRanges
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Progress, Result
+from rayrec.workflow.first_files import SerialEngine
 from rayrec.workflow.job.load import load_job
-from rayrec.workflow.pipeline import Failure, Writing, attempt, read_through_faults
 from rayrec.workflow.planning import check_outputs, plan_job
 from rayrec.workflow.runner import run_job
 from rayrec.workflow.train.networks import train_networks
 
 
-class InProcessEngine:
+class InProcessEngine(SerialEngine):
     def __init__(self, workers=1):
         """With several, large files are split."""
         self.workers = workers
-
-    def run(self, pipeline, emit):
-        return enumerate(outcome(pipeline, unit) for unit in pipeline.units)
 
     def train(self, request, emit):
         request = pickle.loads(pickle.dumps(request))
@@ -33,16 +30,6 @@ class InProcessEngine:
 
     def slots(self, cpus, gpus):
         return [1 // cpus] * self.workers
-
-
-def outcome(pipeline, unit):
-    writing = Writing(pipeline.sink, unit)
-    for block in read_through_faults(pipeline.read, unit):
-        for stage in pipeline.stages.values():
-            block = block if isinstance(block, Failure) else attempt(stage, block)
-        if not writing.takes(block):
-            break
-    return writing.finish()
 
 
 def submit_in_process(path, runs=None, engine=None, retrain=False, force=False, retry=True):

@@ -8,7 +8,6 @@ from rayrec.core.errors import JobError, NoInputError, RayrecError
 from rayrec.core.redact import redact
 from rayrec.core.runs import RunRanges
 from rayrec.workflow.events import Ended, Event, Progress, Result
-from rayrec.workflow.first_files import first_faults
 from rayrec.workflow.history.records import History, Submission
 from rayrec.workflow.history.standing import standing
 from rayrec.workflow.job.load import Job, JobLike, load_job
@@ -36,6 +35,8 @@ def status(path: JobLike, *, runs: str | None = None, retrain: bool = False) -> 
 
 def dry_run(path: JobLike, runs: str | None, retrain: bool, force: bool) -> tuple[list[Status], list[str]]:
     """What `submit` would do, whatever other submissions are doing; and what it would refuse in the first files."""
+    from rayrec.workflow.first_files import first_faults
+
     plans = plan_job(_load(path, runs, retrain, force), _parse(runs))
     faults = [redact(fault) for plan in plans for fault in first_faults(plan)]
     return [standing(plan, with_submissions=False) for plan in plans], list(dict.fromkeys(faults))

@@ -204,5 +204,7 @@ def for_run_table(url: str, keys: Mapping[str, str], listing: Listing) -> Guess 
         return None
     columns = {name: stored for name, stored in (("run", ids["run"]), ("x", x)) if stored and folded(stored) != name}
     unit = places[x][1] if x else None
-    found = ({"columns": columns} if columns else {}) | ({"units": {"x": unit}} if unit not in (None, "mm") else {})
-    return Guess(found, _about_units(x, rows[x]) if x and not unit else [])
+    own: dict[str, Any] = ({"columns": columns} if columns else {}) | (
+        {"units": {"x": unit}} if unit not in (None, "mm") else {}
+    )
+    return Guess(own, _about_units(x, rows[x]) if x and not unit else [])

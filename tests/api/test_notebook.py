@@ -1,13 +1,20 @@
+import tempfile
 from pathlib import Path
 
 import awkward as ak
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import uproot
 
 import rayrec
-from tests.inprocess import submit_in_process
+from rayrec.workflow.context import Context
+from rayrec.workflow.events import Ended
+from rayrec.workflow.job.load import Job
+from rayrec.workflow.planning import plan_job
+from rayrec.workflow.runner import run_job
+from tests.inprocess import InProcessEngine, submit_in_process
 
 
 def test_a_job_may_be_dicts(lab, monkeypatch):
@@ -52,3 +59,35 @@ def test_records_and_rows_of_hits_are_reconstructed(lab):
         model.reconstruct(ak.Array([1.0]))
     with pytest.raises(rayrec.JobError, match="needs `channel`"):
         model.reconstruct(hits, coincidence={"time": "t", "window": 1})
+
+
+@pytest.fixture
+def no_ray(ruler, monkeypatch):
+    def launch(order, emit, private):
+        job = Job.from_json(order["job"])
+        return Ended(run_job(job, plan_job(job), None, Context(InProcessEngine(), emit)))
+
+    monkeypatch.setattr("rayrec.engine.launch.launch", launch)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pa.table, ak.Array, dict])
+def test_a_table_gives_a_model_and_its_test_events(no_ray, tmp_path, monkeypatch, form):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    reading = np.random.default_rng(0).random(500)
+    table = form({"adc": reading, "length": 5 * reading})
+    model, events = rayrec.train(table, detector="ruler", columns={"reading": "adc"}, split=[2, 1, 1], quiet=True)
+    assert isinstance(events, pd.DataFrame if form is pd.DataFrame else pa.Table)
+    assert 90 < len(events) < 160
+    assert np.asarray(model.reconstruct(events)["length"]) == pytest.approx(np.asarray(events["length"]), rel=1e-5)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_trained_model_may_be_kept_and_a_failure_is_raised(no_ray, tmp_path):
+    for gain in (2, 3):
+        table = {"reading": np.arange(99.0), "length": gain * np.arange(99.0)}
+        trained = rayrec.train(table, detector="ruler", model=tmp_path / "model", quiet=True)
+        assert rayrec.load_model(tmp_path / "model").metrics == trained.model.metrics == {"ratio": {"gain": gain}}
+    with pytest.raises(rayrec.RayrecError, match="none of 99 events is left"):
+        rayrec.train(table | {"reading": -np.ones(99)}, detector="ruler", quiet=True)
+    with pytest.raises(rayrec.JobError, match="no column 'length'"):
+        rayrec.train({"reading": [1.0]}, detector="ruler", quiet=True)

@@ -53,7 +53,7 @@ def test_a_runs_files_are_one_output_and_are_redone_together(lab):
 
 @pytest.mark.parametrize("task", ["training", "reconstruction"])
 def test_a_dry_run_reads_the_first_file(lab, task):
-    lab.put_table("bad/run_1.parquet", ch=[[0], [1, 0]], adc=[[1.0], [2.0, 3.0]], length=[1, 2])
+    lab.put_table("bad/run_1.parquet", ch=[[0], [1, 0]] * 30, adc=[[1.0], [2.0, 3.0]] * 30, length=[1, 2] * 30)
     source = {"path": f"{lab.root}/bad/run_{{run}}.parquet", "columns": {"reading": "adc[0]"}}
 
     def dry_run(**keys):
@@ -64,3 +64,11 @@ def test_a_dry_run_reads_the_first_file(lab, task):
     assert refused.exit_code == 1
     assert "run_1.parquet: 'ch' seems to hold the channel" in refused.output
     assert dry_run(channel="ch").exit_code == 0
+
+
+def test_a_dry_run_selects_from_a_single_training_file(lab):
+    lab.put_table("scan/run_1.parquet", reading=[-1.0] * 9, length=[1.0] * 9)
+    before = lab.files()
+    refused = CliRunner().invoke(app, ["submit", str(lab.job(lab.training(), name="train.yaml")), "--dry-run"])
+    assert (refused.exit_code, lab.files().keys()) == (1, before.keys())
+    assert "It would refuse to train: none of 9 events is left" in refused.output

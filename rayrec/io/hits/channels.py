@@ -22,6 +22,9 @@ _BOARD = "board of the hit"
 _LOOKED_UP_BELOW = 1 << 16
 _MOST_NAMED = 16
 
+Key = tuple[int | str, ...]
+"""A channel: its value in each column of `channel`."""
+
 
 class Hits:
     """Reads the hits of one file, or of a run's files. `check` then says whether they made sense as a whole."""
@@ -34,7 +37,7 @@ class Hits:
         first = {replace(column, channel=()): name for name, column in reversed(self._by_channel.items())}
         self._values_of = {name: first[replace(column, channel=())] for name, column in self._by_channel.items()}
         self._boards = np.full(len(self.channels) + 1, np.iinfo(np.int64).min)
-        self._seen: set[tuple[object, ...]] = set()
+        self._seen: set[Key] = set()
         self._readings = self.repeats = 0
         self._repeated = ""
 
@@ -104,7 +107,7 @@ class Hits:
 
     def _table(self, hits: pa.Table, opens: Array, count: int, plain: pa.Table) -> pa.Table:
         slots, names = to_numpy(hits[SLOT]), list(dict.fromkeys(self._values_of.values()))
-        wanted = np.count_nonzero(slots < len(self.channels))
+        wanted = int(np.count_nonzero(slots < len(self.channels)))
         spread = {name: self._spread_floats(hits[name], name, slots, opens, count, wanted) for name in names}
         rows = None if all(spread.values()) else self._rows_of_hits(slots, opens, count, wanted)
         self._readings += wanted
@@ -143,11 +146,11 @@ class Hits:
         cells = slots.astype(np.intp) * count + opens.cumsum() - 1
         found = np.full((len(self.channels) + 1, count), absent)
         found.ravel()[cells] = rows
-        if surplus := wanted - np.count_nonzero(found[:-1] != absent):
+        if surplus := wanted - int(np.count_nonzero(found[:-1] != absent)):
             overwritten = (found.ravel()[cells] != rows) & (slots < len(self.channels))
             found.ravel()[cells[overwritten]] = several
             self._readings -= surplus
-            self.repeats += np.count_nonzero(found[:-1] == several)
+            self.repeats += int(np.count_nonzero(found[:-1] == several))
             self._repeated = self._repeated or self.name(slots[overwritten.argmax()])
         return found
 
@@ -166,22 +169,21 @@ class Hits:
         table, depth = typed(url, hits, places), len(self.channels[0])
         if not self._seen:
             self._seen = set(zip(*(keys[:1000].to_pylist() for keys in table.columns[:depth]), strict=True))
-        slots, known = None, [()]
-        for level, keys in enumerate(table.columns[:depth]):
-            wanted = list(dict.fromkeys(channel[level] for channel in self.channels))
-            codes = _index_in(keys, wanted)
-            if slots is None:
-                slots, known = codes, [(key,) for key in wanted]
-                continue
-            longer = list(dict.fromkeys(channel[: level + 1] for channel in self.channels))
-            lookup = np.full((len(known) + 1, len(wanted) + 1), len(longer), np.int32)
-            for slot, (*start, key) in enumerate(longer):
-                lookup[known.index(tuple(start)), wanted.index(key)] = slot
-            slots, known = lookup[slots, codes], longer
-        assert slots is not None
+        slots = _index_in(table.column(0), [key for (key,) in self._starts(1)])
+        for level in range(1, depth):
+            keys = list(dict.fromkeys(channel[level] for channel in self.channels))
+            shorter, longer = self._starts(level), self._starts(level + 1)
+            lookup = np.full((len(shorter) + 1, len(keys) + 1), len(longer), np.int32)
+            for slot, start in enumerate(longer):
+                lookup[shorter.index(start[:-1]), keys.index(start[-1])] = slot
+            slots = lookup[slots, _index_in(table.column(level), keys)]
         if _BOARD in places:
             self._check_boards(url, slots, to_numpy(table[_BOARD]), places[_BOARD].stored)
         return to_arrow(slots)
+
+    def _starts(self, length: int) -> list[Key]:
+        """The different beginnings of the job's channels, such as their boards."""
+        return list(dict.fromkeys(channel[:length] for channel in self.channels))
 
     def _check_boards(self, url: str, slots: Array, boards: Array, stored: str) -> None:
         """Boards number their channels alike, so one number may stand for several sensors."""
@@ -199,11 +201,11 @@ class Hits:
             raise LayoutError(url, f'{cause}; set `channel: [{columns}]`, and columns such as {name}: "{example}"')
 
 
-def _key(column: Column) -> tuple[int | str, ...]:
+def _key(column: Column) -> Key:
     return tuple(int(key) if key.isdecimal() and len(key) < 19 else key for key in column.channel)
 
 
-def _listed(channels: list[tuple[object, ...]]) -> str:
+def _listed(channels: list[Key]) -> str:
     names = ["/".join(map(str, channel)) for channel in channels]
     return ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
 

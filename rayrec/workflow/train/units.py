@@ -14,7 +14,7 @@ import pyarrow as pa
 from rayrec.core.errors import InputError, StorageError
 from rayrec.core.inputs import InputKind
 from rayrec.core.runs import WantedRuns
-from rayrec.io.readers import format_of
+from rayrec.io.formats.opening import format_of
 from rayrec.io.run_spill import RunSpill, Spilled
 from rayrec.io.storage.patterns import Match
 from rayrec.io.storage.publish import Draft

@@ -155,7 +155,7 @@ def _heads(named: Header, numbered: Header, lines: Sequence[str]) -> bool:
 
 
 def _numbered(filled: list[tuple[int, str]]) -> Header | None:
-    """The table that starts at the first line of numbers, or the first with a number that is as wide as the next two."""
+    """The table starts at the first line that is all numbers, or has one and is as wide as the next two."""
     rows = [(number, line) for number, line in filled if not COMMENT.match(line)]
     for index, (number, line) in enumerate(rows):
         spaced = re.search(r"[0-9] +[-+.0-9]", line) and ", " not in line  # Its commas are decimal ones.
