@@ -59,6 +59,8 @@ class Measure:
     near_neighbours: Limits | None = None
     verdict: Literal["suspect", "bad"] = "suspect"
     """Of a run that is outside the limits."""
+    normal: tuple[float, float] | None = None
+    """For the timeline alone, where one of the detector's faults tests the figure: its lowest and highest value."""
 
 
 def is_beyond_chance(log_p: float, tests: int = 1) -> bool:

@@ -96,14 +96,15 @@ def _draw(timelines: list[_Timeline], runs: Mapping[int, Judged], figure: "Figur
 
 
 def _draw_lines(axes: "Axes", line: _Timeline) -> None:
-    measure, size = line.measure, 3.0 if line.values.shape[1] < 300 else 1.3
+    measure, normal, size = line.measure, line.measure.normal, 3.0 if line.values.shape[1] < 300 else 1.3
     for part, values in zip(line.parts, line.values, strict=True):
         axes.plot(values, "o", markersize=size, markeredgewidth=0, label=part)
     if measure.trained is not None:
         axes.axhline(measure.trained, color="0.4", linewidth=0.8, linestyle="--")
         if measure.near_training:
-            low, high = np.multiply(measure.trained, measure.near_training)
-            axes.axhspan(low, min(high, axes.get_ylim()[1]) if np.isinf(high) else high, color="0.92", zorder=0)
+            normal = measure.trained * measure.near_training[0], measure.trained * measure.near_training[1]
+    if normal:
+        axes.axhspan(*np.where(np.isinf(normal), axes.get_ylim(), normal), color="0.92", zorder=0)
     axes.ticklabel_format(axis="y", useOffset=False)
     if len(line.parts) > 1:
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.1, handletextpad=0, markerscale=4 / size)

@@ -32,7 +32,9 @@ def with_a_long_file(lab):
 def stalled_submission(lab, command):
     command.close_gate()
     submission = command.start("submit", lab.job())
-    wait_until(lambda: command.stalled() and [state for state, _ in lab.states().values()] == ["done", "running", "done"])
+    wait_until(
+        lambda: command.stalled() and [state for state, _ in lab.states().values()] == ["done", "running", "done"]
+    )
     return submission
 
 

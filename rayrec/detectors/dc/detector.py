@@ -1,6 +1,6 @@
 """The drift chambers' side of the detector contract."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -10,13 +10,14 @@ from rayrec.core.contract import Conditions, Detector, Reconstructor, Selected, 
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
+from rayrec.core.quality import Fault, Measure
 from rayrec.core.split import Sample
 from rayrec.detectors.dc import selection, simulator
 from rayrec.detectors.dc.inputs import kinds
 from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.methods.fits import Linear, PaperAutoencoder, Surface
 from rayrec.detectors.dc.methods.held_out import HeldOut
-from rayrec.detectors.dc.monitoring.checks import warnings_for
+from rayrec.detectors.dc.monitoring import verdict
 from rayrec.detectors.dc.reconstruction import complete_tracks, find_tracks
 from rayrec.detectors.dc.report import monitoring, training
 from rayrec.detectors.dc.settings import ChamberReconstruction, ChamberSimulation, ChamberTraining
@@ -82,7 +83,13 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
         return partial(find_tracks, Finder(surface, settings.finding), completer, settings.inputs.kind == "hits")
 
     def run_warnings(self, model: Model, tally: Tally) -> list[str]:
-        return warnings_for(model.fits["surface"].state, tally)
+        return verdict.warnings_for(tally)
+
+    def measures(self, model: Model, tally: Tally) -> list[Measure]:
+        return verdict.measures(model.fits["surface"].state, tally)
+
+    def faults(self, model: Model, tally: Tally, neighbours: Sequence[Tally]) -> list[Fault]:
+        return verdict.faults(model.fits["surface"].state, tally, neighbours)
 
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
         return monitoring.sections(runs, model_of)

@@ -13,7 +13,7 @@ from rayrec.detectors.dc.inputs.clusters import REPEATED, tidy
 from rayrec.detectors.dc.inputs.kinds import wire_rows
 from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.monitoring import examples
-from rayrec.detectors.dc.monitoring.tally import WEAK_SCORE, count_closure, count_maps
+from rayrec.detectors.dc.monitoring.tally import count_closure, count_found, count_maps
 from rayrec.detectors.dc.tracking.finding import Finder
 
 
@@ -31,8 +31,7 @@ def find_tracks(finder: Finder, completer: Completer, hits: bool, run: int, tabl
     found = finder(clusters)
     done = completer(clusters.wire[found.members] * (found.members >= 0))
     index, sector = np.divmod(found.sectors.repeat(found.tracks), SECTORS)
-    event, sector = clusters.events[index], sector.astype(np.int8)
-    rows = output.found_table(clusters, found, index, sector, done)
+    rows = output.found_table(clusters, found, index, sector.astype(np.int8), done)
 
     has_track = clusters.events_with(found.sectors[found.tracks > 0])
     crowded = clusters.events_with(found.sectors[found.crowded])
@@ -41,12 +40,5 @@ def find_tracks(finder: Finder, completer: Completer, hits: bool, run: int, tabl
     cuts.require("a sector is too crowded, and no other has a track", has_track | ~crowded)
     cuts.require("no track was found", has_track)
 
-    clean = (np.diff(found.bounds) <= 1).all(axis=1)
-    counts = count_maps(done, sector, SECTORS) | count_closure(completer, done, event, one_in=1)
-    counts |= {
-        "tracks": np.array([len(found.score), np.count_nonzero(found.score < WEAK_SCORE)]),
-        "crowded_sectors": np.array([np.count_nonzero(found.crowded)]),
-        "bad_wires": np.array([clusters.bad_wires]),
-        "clean_sectors": np.array([np.count_nonzero(clean), np.count_nonzero(found.tracks[clean])]),
-    }
+    counts = count_found(completer, clusters, found, done)
     return rows, Tally(cuts.flow, counts, examples.of_sectors(clusters, found, done))

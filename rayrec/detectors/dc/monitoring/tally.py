@@ -5,17 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayrec.core.arrays import Array, Arrays
+from rayrec.core.arrays import Array, Arrays, run_starts
 from rayrec.core.split import event_lot
-from rayrec.detectors.dc.geometry import BEND_BINS, SUPERLAYERS, WIRE_BINS
+from rayrec.detectors.dc.geometry import BEND_BINS, BEND_EDGES, SECTORS, SUPERLAYERS, WIRE_BINS, WIRES_PER_BIN, bend
+from rayrec.detectors.dc.inputs.clusters import Clusters
 from rayrec.detectors.dc.methods.completion import Completed, Completer
-from rayrec.detectors.dc.methods.surface_table import POOR_CHI2
+from rayrec.detectors.dc.methods.surface_table import OK, POOR_CHI2
+from rayrec.detectors.dc.tracking.finding import Found
 
 RESIDUAL_BINS, RESIDUAL_STEP = 61, 0.05
 """In wires, centred on 0. The outer two hold all that lies beyond."""
 MILLI = 1000
 WEAK_SCORE = 3
 LOOSE_CHI2 = 6.0
+MOST_QUIET_CLUSTERS = 7
+"""A sector with more has room for fakes."""
 
 
 def count_maps(done: Completed, sector: Array, sectors: int) -> Arrays:
@@ -24,12 +28,63 @@ def count_maps(done: Completed, sector: Array, sectors: int) -> Arrays:
 
     counts = np.zeros(1 + BEND_BINS + sectors * SUPERLAYERS * WIRE_BINS * 2, dtype=np.int64)
     count_tracks(done.wires, done.missing, done.status, sector, np.empty(BLOCK, np.uint32), counts)
-    bend, maps = counts[1 : 1 + BEND_BINS], counts[1 + BEND_BINS :].reshape(sectors, SUPERLAYERS, -1, 2)
-    return {"crossed": maps.sum(axis=-1), "inferred": maps[..., 1], "bend": bend}
+    bends, maps = counts[1 : 1 + BEND_BINS], counts[1 + BEND_BINS :].reshape(sectors, SUPERLAYERS, -1, 2)
+    return {"crossed": maps.sum(axis=-1), "inferred": maps[..., 1], "bend": bends}
 
 
-def count_closure(completer: Completer, done: Completed, event: Array, one_in: int) -> Arrays:
-    """Hides one wire of some complete tracks, and infers it. A hash of the event's number picks the track and wire."""
+def count_found(completer: Completer, clusters: Clusters, found: Found, done: Completed) -> Arrays:
+    """All that is counted where tracks are found among clusters."""
+    index, sector = np.divmod(found.sectors.repeat(found.tracks), SECTORS)
+    sizes = np.diff(found.bounds)
+    is_quiet = (sizes.sum(axis=1) <= MOST_QUIET_CLUSTERS).repeat(found.tracks)
+    regions = done.wires[:, is_quiet & (done.status == OK)].reshape(3, 2, -1).mean(axis=1)
+    bends = bend(regions[0], regions[2]).clip(*BEND_EDGES[[0, -1]])
+    is_lone = (sizes <= 1).all(axis=1)
+    lone = [
+        len(is_lone),
+        _count_four_lone(clusters),
+        np.count_nonzero(is_lone),
+        np.count_nonzero(found.tracks[is_lone]),
+    ]
+    return {
+        **count_maps(done, sector.astype(np.int8), SECTORS),
+        **count_closure(completer, done, clusters.events[index], 1, is_quiet),
+        **_count_clusters(clusters),
+        "quiet_bend": np.histogram(bends, BEND_EDGES)[0],
+        "lone_sectors": np.array(lone),
+        "tracks": np.array([len(found.score), np.count_nonzero(found.score < WEAK_SCORE)]),
+        "crowded_sectors": np.array([np.count_nonzero(found.crowded)]),
+        "bad_wires": np.array([clusters.bad_wires]),
+    }
+
+
+def _count_clusters(clusters: Clusters) -> Arrays:
+    """The map of all clusters; per plane, the events that have any; and the sum of each event's count, squared."""
+    shape = SECTORS, SUPERLAYERS
+    event, plane = np.divmod(clusters.plane, SECTORS * SUPERLAYERS)
+    bins = plane * WIRE_BINS + ((clusters.wire - np.float32(0.5)) * np.float32(1 / WIRES_PER_BIN)).astype(np.intp)
+    per_event = np.bincount(event)
+    return {
+        "clusters": np.bincount(bins, minlength=math.prod(shape) * WIRE_BINS).reshape(*shape, WIRE_BINS),
+        "planes": np.bincount(plane[run_starts(clusters.plane)], minlength=math.prod(shape)).reshape(shape),
+        "squared_clusters": np.array([per_event @ per_event]),
+    }
+
+
+def _count_four_lone(clusters: Clusters) -> int:
+    """Sectors with just four clusters, each in another superlayer."""
+    starts = run_starts(clusters.plane // SUPERLAYERS)
+    planes = clusters.plane[starts[np.diff(starts, append=len(clusters.plane)) == 4][:, None] + np.arange(4)]
+    return int(np.count_nonzero(np.diff(planes).all(axis=1)))
+
+
+def count_closure(
+    completer: Completer, done: Completed, event: Array, one_in: int, is_quiet: Array | None = None
+) -> Arrays:
+    """Hides one wire of some complete tracks, and infers it. A hash of the event's number picks the track and wire.
+
+    `is_quiet` picks the tracks whose fits tell whether the model suits the run.
+    """
     lot, highest = event_lot(event), (2**32 - 1) // one_in
     rows = np.flatnonzero((lot <= highest) & ((done.missing | done.status) == 0))
     layers = (lot[rows] // (highest // SUPERLAYERS + 1)).astype(np.intp)
@@ -39,6 +94,7 @@ def count_closure(completer: Completer, done: Completed, event: Array, one_in: i
     again = completer(wires)
     error = again.wires.take(hidden) - truth
 
+    fits = (done.chi2, again.chi2) if is_quiet is None else (done.chi2[is_quiet], again.chi2[is_quiet[rows]])
     answered = np.flatnonzero(again.missing)
     error, sigma, layers = error[answered], again.sigma[answered], layers[answered]
     bins = np.clip(error / RESIDUAL_STEP + RESIDUAL_BINS / 2, 0, RESIDUAL_BINS - 1).astype(np.intp)
@@ -48,7 +104,7 @@ def count_closure(completer: Completer, done: Completed, event: Array, one_in: i
     return {
         "closure": residuals.reshape(SUPERLAYERS, RESIDUAL_BINS),
         "closure_sums": np.array(sums, dtype=np.int64),
-        "misfit": _misfit(done.chi2) + _misfit(again.chi2),
+        "misfit": _misfit(fits[0]) + _misfit(fits[1]),
     }
 
 

@@ -1,6 +1,7 @@
 """The monitoring report: dead regions, the closure test, and a few events."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import astuple
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,9 @@ from rayrec.core.method import Model
 from rayrec.core.page import Paragraph, Plot, Section, Table
 from rayrec.detectors.dc.geometry import BEND_EDGES, SUPERLAYERS, WIRES
 from rayrec.detectors.dc.methods.held_out import HeldOut
-from rayrec.detectors.dc.monitoring.checks import bend_ratio, dead_regions
+from rayrec.detectors.dc.monitoring import dead_wires, model_fit
 from rayrec.detectors.dc.monitoring.tally import RESIDUAL_BINS, RESIDUAL_STEP, Closure
+from rayrec.detectors.dc.monitoring.verdict import WIDE_STRETCH, stretch_row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,8 +35,10 @@ def sections(tallies: Mapping[int, Tally], model_of: Callable[[int], Model]) -> 
     shape = max(counts["crossed"].shape for counts in runs.values())
     runs = {run: counts for run, counts in runs.items() if counts["crossed"].shape == shape}
     names = ("crossed", "inferred", "closure", "closure_sums", "bend")
-    total = {name: np.sum([counts[name] for counts in runs.values()], axis=0) for name in names}
+    total: Json = {name: sum(counts[name] for counts in runs.values()) for name in names}
     surfaces = {run: model_of(run).fits["surface"].state for run in runs}
+    if all("clusters" in counts for counts in runs.values()):
+        total |= {name: sum(counts[name] for counts in runs.values()) for name in ("clusters", "planes")}
     found = [Section("Missing segments", _missing(runs, total)), Section("Closure", _closure(runs, total, surfaces))]
     if shown := [(run, example) for run in reversed(runs) for example in tallies[run].examples][:4]:
         caption = (
@@ -60,15 +64,14 @@ def _missing(runs: dict[int, Arrays], total: Arrays) -> Blocks:
         height = min(1.5 + 0.2 * len(runs), 7.0)
         caption = "The same map for each run, unrolled into a row: wires 1 to 112 of each superlayer in turn."
         blocks.append(Plot("dead_regions_by_run", caption, partial(_draw_map_by_run, runs), (8.5, height)))
-    dead: list[Json] = [
-        {"run": run, "sector": region.sector or "any", "superlayer": region.superlayer}
-        | {"first wire": region.wires[0], "last wire": region.wires[1], "tracks": region.tracks}
-        | {"missing, %": 100 * region.missing / region.tracks}
-        for run, counts in runs.items()
-        for region in dead_regions(counts["crossed"], counts["inferred"])
-    ]
-    caption = "Stretches of wires that lack their segment far more often than the rest of their run."
-    blocks.append(Table("dead_regions", caption, dead) if dead else Paragraph("No run has a dead region."))
+    dead = [stretch_row(stretch) for stretch in sorted(dead_wires.all_stretches(total), key=astuple)]
+    caption = (
+        "Stretches of wires that are dead in all runs taken together. One that its neighbouring runs have too counts "
+        f"against a run only from a width of {WIDE_STRETCH} wires."
+    )
+    blocks.append(
+        Table("dead_regions", caption, dead) if dead else Paragraph("No stretch of wires is dead throughout.")
+    )
     rates: list[Json] = [
         {"run": run, "sector": sector + 1 if sectors > 1 else "any", "tracks": int(crossed[0].sum())}
         | {f"superlayer {k}, %": float(rate) for k, rate in enumerate(_rate(inferred.sum(1), crossed.sum(1)), 1)}
@@ -81,19 +84,19 @@ def _missing(runs: dict[int, Arrays], total: Arrays) -> Blocks:
 def _closure(runs: dict[int, Arrays], total: Arrays, surfaces: dict[int, Arrays]) -> Blocks:
     rows: list[Json] = []
     for run, counts in runs.items():
-        test, (fits, loose, _) = Closure.of(counts), counts["misfit"]
-        bend = bend_ratio(surfaces[run]["bend"], counts["bend"])
+        test, (bend, _) = Closure.of(counts), model_fit.bend_ratio(surfaces[run], counts)
         rows.append(
             {"run": run, "good tracks": int(counts["bend"].sum()), "tested": test.tracks, "RMS, wires": test.rms}
             | {"mean, wires": round(test.mean, 4), "within 1 σ, %": 100 * test.within_1_sigma}
-            | {"loose fits, %": 100 * loose / fits if fits else None, "bend / training's": bend and bend[0]}
+            | {"loose fits, %": 100 * model_fit.loose_fits(counts).value, "bend / training's": bend}
         )
     trained = surfaces[max(runs)]
     blocks: Blocks = [
         Paragraph(
-            "One wire of complete tracks is hidden, and inferred again. Where the model fits the run, about 68% lie "
-            "within 1 σ, about 10% of five-wire fits are loose (chi² over 6), and tracks bend as much as in training. "
-            "Found tracks include some fakes and particles from outside the target, which widen these figures."
+            "One wire of complete tracks is hidden, and inferred again. On clean tracks about 68% lie within 1 σ; found "
+            "tracks include fakes and particles from outside the target, which widen the residuals. In quiet sectors, "
+            f"a model that fits has under {model_fit.MOST_LOOSE_FITS:.0%} of loose fits (chi² over 6), and tracks bend "
+            "{} to {} times as much as in training.".format(*model_fit.NORMAL_BEND)
         ),
         Table("closure", "The closure test, and the fit of the model, per run.", rows),
         Plot(
@@ -107,8 +110,6 @@ def _closure(runs: dict[int, Arrays], total: Arrays, surfaces: dict[int, Arrays]
     ]
     if not total["closure"].any():
         blocks.insert(1, Paragraph("These runs have no complete track to test."))
-    elif len(runs) > 2:
-        blocks.append(Plot("closure_by_run", "The same figures by run.", partial(_draw_trend, rows), (7.0, 4.2)))
     return blocks
 
 
@@ -163,21 +164,6 @@ def _draw_closure(total: Arrays, trained: Arrays, figure: "Figure") -> None:
         axes.stairs(100 * now / max(now.sum(), 1), bins, color="C0", linewidth=1.2, label="these runs")
         axes.set(xlabel=label, ylabel="Tracks per bin, %", xlim=(bins[0], bins[-1]))
     left.legend(loc="upper left", handlelength=1.2)
-
-
-def _draw_trend(rows: list[Json], figure: "Figure") -> None:
-    figures = {"RMS, wires": None, "within 1 σ, %": 68.3, "loose fits, %": 10.0, "bend / training's": 1.0}
-    panels = figure.subplots(2, 2, sharex=True)
-    for axes, (name, expected) in zip(panels.flat, figures.items(), strict=True):
-        axes.plot(np.array([row[name] for row in rows], dtype=float), "o", markersize=3)
-        if expected:
-            axes.axhline(expected, color="0.4", linewidth=0.8, linestyle="--")
-        axes.set_ylabel(name[0].upper() + name[1:])
-        axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
-    for axes in panels[-1]:
-        _label_runs(axes.set_xticks, [row["run"] for row in rows])
-        axes.tick_params(axis="x", rotation=45)
-        axes.set_xlabel("Run")
 
 
 def _draw_events(shown: list[tuple[int, Json]], figure: "Figure") -> None:
