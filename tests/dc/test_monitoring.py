@@ -1,9 +1,11 @@
 import json
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyarrow import csv
 
 from rayrec.core.contract import Tally, TrainingRecord
 from rayrec.core.judging import judge
@@ -13,7 +15,7 @@ from rayrec.detectors.dc.monitoring.dead_wires import all_stretches
 from rayrec.detectors.dc.monitoring.tally import Closure
 from rayrec.detectors.dc.simulator import track_table
 from rayrec.report.render import render
-from tests.dc import chamber
+from tests.dc import chamber, night
 
 
 def tally_of(model, kind="clusters", **keys):
@@ -97,3 +99,51 @@ def test_the_report_compares_every_fit_on_the_same_tracks(model, known_tracks):
     assert [(row["method"], row["tracks"]) for row in rows] == [(name, len(sample.test)) for name in names]
     assert min(rows, key=lambda row: row["RMS, wires"])["method"] == "surface"
     assert {"figure_3_residuals.pdf", "figure_4_superlayers.pdf"} <= set(render("Report", "simulated", sections))
+
+
+def judged_night(model, pool, runs, seed):
+    """Every fifth run has a fault. Gives the healthy runs that are named, and the faults that are not."""
+    rng, faults, tallies, causes = np.random.default_rng(seed), cycle(night.CAUSES), {}, {}
+    for run in range(runs):
+        table = night.draw_run(pool, rng)
+        if run % 5 == 2:
+            table, causes[run] = night.faulty_run(pool, rng, next(faults), first_wire=rng.integers(15, 45))
+        tallies[run] = chamber.reconstruct(model, table, "clusters")[1]
+    judged = judge(DETECTOR, tallies, lambda run: model)
+    missed = [cause for run, cause in causes.items() if not any(cause in reason for reason in judged[run].reasons)]
+    return [own.reasons for run, own in judged.items() if own.faults and run not in causes], missed
+
+
+def test_every_fault_of_a_night_is_named_with_its_cause_and_no_healthy_run_is(model):
+    assert judged_night(model, chamber.run_tables(events=1000, dead=[])[1], 25, seed=0) == ([], [])
+
+
+def test_a_narrow_hole_counts_against_a_run_only_where_it_is_new(model):
+    holes = [[], [{"sector": 2, "superlayer": 3, "wires": (33, 48)}]]
+    healthy, holed = ([tally_of(model, dead=dead, seed=seed) for seed in range(3)] for dead in holes)
+    assert not any(own.faults for own in judge(DETECTOR, dict(enumerate(holed)), lambda run: model).values())
+    [reason] = judge(DETECTOR, dict(enumerate([holed[0], *healthy[1:]])), lambda run: model)[0].reasons
+    assert reason.startswith("dead wires 3") and "superlayer 3 of sector 2" in reason
+
+
+def test_a_wide_hole_needs_no_neighbours_even_in_tracks(model):
+    for kind in ("tracks", "clusters"):
+        [reason] = reasons(model, tally_of(model, kind, dead=[{"superlayer": 4, "wires": (21, 50)}]))[:1]
+        assert reason.startswith("dead wires") and "superlayer 4" in reason
+
+
+@pytest.fixture(scope="module")
+def real(shared):
+    tracks, events = (csv.read_csv(shared / f"data/clas12/{name}.csv") for name in ("tracks", "events"))
+    return chamber.model_of(chamber.wires_in(tracks)), events
+
+
+def test_a_night_of_real_clusters(shared, real):
+    named, missed = judged_night(*real, 200, seed=17)
+    assert len(named) <= 1 and not missed
+
+
+@pytest.mark.parametrize("overlaid", [1, 2, 3, 4, 8])
+def test_a_luminosity_scan_raises_no_misfit(shared, real, overlaid):
+    table = night.draw_run(real[1], np.random.default_rng(overlaid), 4000 // overlaid, overlaid)
+    assert not [text for text in reasons(real[0], chamber.reconstruct(real[0], table, "clusters")[1]) if "fit" in text]

@@ -17,6 +17,8 @@ STILL_FOUND = 0.8
 """The share of the tracks through a dead stretch that are found without their cluster there."""
 DEAD_EXCESS = 0.4
 """Without clusters to count: how far a dead stretch is taken to raise the share of tracks that lack the segment."""
+TESTS_PER_PLANE = 4
+"""Stretches that overlap share their evidence, so a plane offers only a few independent chances of a false one."""
 MOST_REFERENCE_RUNS = 20
 _MAPS = ("clusters", "crossed", "inferred")
 
@@ -95,7 +97,7 @@ def _usual_missing(counts: Arrays) -> float:
 
 
 def _scale(seen: Array, reference: Array) -> Array:
-    """Per plane, from the reference's counts to the run's: by the sector's other superlayers, which share its events."""
+    """Per plane, from the reference's counts to the run's: by the sector's other planes, which share its events."""
     own, theirs = (each.sum(axis=(1, 2))[:, None] - each.sum(axis=2) for each in (seen, reference))
     return np.asarray(own / np.maximum(theirs, 1))[..., None]
 
@@ -119,7 +121,7 @@ def _stretches(counts: Arrays, reference: Arrays, usual: Array | float) -> Itera
         bunching = np.sqrt(np.maximum(per_event, 1))[..., None]
         odds = (clusters * np.log(LEAK) + (1 - LEAK) * evidence) / bunching
         tracks = _scale(crossed, reference["crossed"]) * reference["crossed"]
-        odds += inferred * np.log(STILL_FOUND / usual) - (STILL_FOUND - usual) * np.minimum(tracks, 2 * expected)
+        odds += inferred * np.log(STILL_FOUND / usual) - (STILL_FOUND - usual) * np.maximum(tracks, crossed)
         odds[planes_off(counts)] = 0
     for sector, layer, bins in _best_sums(odds):
         here = sector, layer, bins
@@ -131,12 +133,12 @@ def _stretches(counts: Arrays, reference: Arrays, usual: Array | float) -> Itera
 
 
 def _best_sums(odds: Array) -> Iterator[tuple[int, int, slice]]:
-    """The significant stretches of bins, the best first. Any bin could start one, so each counts as a test."""
+    """The significant stretches of bins, the best first."""
     while True:
         sums = np.concatenate([np.zeros((*odds.shape[:2], 1)), odds.cumsum(axis=2)], axis=2)
         gains = sums - np.minimum.accumulate(sums, axis=2)
         sector, layer, stop = map(int, np.unravel_index(gains.argmax(), gains.shape))
-        if not is_beyond_chance(-gains[sector, layer, stop], odds.size):
+        if not is_beyond_chance(-gains[sector, layer, stop], odds[..., 0].size * TESTS_PER_PLANE):
             return
         start = stop - int(sums[sector, layer, stop::-1].argmin())
         yield sector, layer, slice(start, stop)

@@ -1,4 +1,4 @@
-"""Does the model fit a run? Only quiet sectors are asked, since fakes from background fit no model."""
+"""Does the model fit a run? Fits count only in quiet sectors, since fakes from background fit no model."""
 
 import math
 from collections.abc import Iterator
@@ -11,10 +11,10 @@ from rayrec.detectors.dc.geometry import BEND_EDGES
 
 MOST_LOOSE_FITS = 0.45
 """Of fits with chi² over 6. A model that fits has 0.1 on clean tracks, and up to 0.3 on those found in real events."""
-MOST_FAILED_FITS = 0.12
+MOST_FAILED_FITS = 0.15
 MOST_LONE_WITHOUT_TRACK = 0.4
-LEAST_LONE_SHARE = 0.05
-"""Of the searched sectors. Where lone clusters are rarer, nearly all are background."""
+LEAST_QUIET_SHARE = 0.1
+"""Of the tracks, or of the searched sectors. Where quiet ones are rarer, they are themselves made of background."""
 NORMAL_BEND = (0.83, 1.3)
 """Against training. Slow particles that quality cuts keep out of training raise it, so there is more room above."""
 FEWEST_FOR_BEND = 100
@@ -47,27 +47,31 @@ def _mean_bend(counts: Array) -> tuple[float, float]:
 
 def bend_ratio(surface: Arrays, counts: Arrays) -> tuple[float, float]:
     """How much a run's tracks bend against those of training, and the error of that. NaN with too few tracks."""
-    if (seen := counts.get("quiet_bend", counts["bend"])).sum() < FEWEST_FOR_BEND:
+    if (seen := counts["bend"]).sum() < FEWEST_FOR_BEND:
         return math.nan, math.nan
     (now, now_variance), (then, then_variance) = _mean_bend(seen), _mean_bend(surface["bend"])
     return now / then, now / then * math.sqrt(now_variance + then_variance)
 
 
-def loose_fits(counts: Arrays) -> Share:
-    return Share(int(counts["misfit"][1]), int(counts["misfit"][0]), MOST_LOOSE_FITS)
+def fit_shares(counts: Arrays) -> tuple[Share, Share]:
+    """The loose fits, and the failed ones."""
+    is_telling = counts["misfit"][0] >= LEAST_QUIET_SHARE * counts.get("tracks", [0])[0]
+    fits, loose, failed = map(int, counts["misfit"] * is_telling)
+    return Share(loose, fits, MOST_LOOSE_FITS), Share(failed, fits, MOST_FAILED_FITS)
 
 
 def _lone_without_track(counts: Arrays) -> Share:
     """Background alone gives fewer sectors with five or six lone clusters than with four, so that many are excused."""
     searched, four, lone, with_track = map(int, counts.get("lone_sectors", (0, 0, 0, 0)))
-    total = max(lone - four, with_track) if lone >= LEAST_LONE_SHARE * searched else with_track
+    total = max(lone - four, with_track) if lone >= LEAST_QUIET_SHARE * searched else with_track
     return Share(total - with_track, total, MOST_LONE_WITHOUT_TRACK)
 
 
 def misfit(surface: Arrays, counts: Arrays) -> Iterator[Fault]:
+    loose, failed = fit_shares(counts)
     shares = {
-        "tracks are far from any that it was trained on": Share(*map(int, counts["misfit"][[2, 0]]), MOST_FAILED_FITS),
-        "tracks fit loosely": loose_fits(counts),
+        "tracks are far from any that it was trained on": failed,
+        "tracks fit loosely": loose,
         "sectors with five or six lone clusters gave no track": _lone_without_track(counts),
     }
     signs = [f"{share.value:.0%} of {what}" for what, share in shares.items() if share.is_past_limit]

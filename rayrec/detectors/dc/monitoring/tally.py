@@ -7,10 +7,10 @@ import numpy as np
 
 from rayrec.core.arrays import Array, Arrays, run_starts
 from rayrec.core.split import event_lot
-from rayrec.detectors.dc.geometry import BEND_BINS, BEND_EDGES, SECTORS, SUPERLAYERS, WIRE_BINS, WIRES_PER_BIN, bend
+from rayrec.detectors.dc.geometry import BEND_BINS, SECTORS, SUPERLAYERS, WIRE_BINS, WIRES_PER_BIN
 from rayrec.detectors.dc.inputs.clusters import Clusters
 from rayrec.detectors.dc.methods.completion import Completed, Completer
-from rayrec.detectors.dc.methods.surface_table import OK, POOR_CHI2
+from rayrec.detectors.dc.methods.surface_table import POOR_CHI2
 from rayrec.detectors.dc.tracking.finding import Found
 
 RESIDUAL_BINS, RESIDUAL_STEP = 61, 0.05
@@ -37,8 +37,6 @@ def count_found(completer: Completer, clusters: Clusters, found: Found, done: Co
     index, sector = np.divmod(found.sectors.repeat(found.tracks), SECTORS)
     sizes = np.diff(found.bounds)
     is_quiet = (sizes.sum(axis=1) <= MOST_QUIET_CLUSTERS).repeat(found.tracks)
-    regions = done.wires[:, is_quiet & (done.status == OK)].reshape(3, 2, -1).mean(axis=1)
-    bends = bend(regions[0], regions[2]).clip(*BEND_EDGES[[0, -1]])
     is_lone = (sizes <= 1).all(axis=1)
     lone = [
         len(is_lone),
@@ -50,7 +48,6 @@ def count_found(completer: Completer, clusters: Clusters, found: Found, done: Co
         **count_maps(done, sector.astype(np.int8), SECTORS),
         **count_closure(completer, done, clusters.events[index], 1, is_quiet),
         **_count_clusters(clusters),
-        "quiet_bend": np.histogram(bends, BEND_EDGES)[0],
         "lone_sectors": np.array(lone),
         "tracks": np.array([len(found.score), np.count_nonzero(found.score < WEAK_SCORE)]),
         "crowded_sectors": np.array([np.count_nonzero(found.crowded)]),

@@ -41,7 +41,7 @@ def measures(surface: Arrays, tally: Tally) -> list[Measure]:
         error = np.sqrt(counts["squared_clusters"][0]) / events
         found.append(Measure(OCCUPANCY, np.array([occupancy]), np.array([error]), near_neighbours=NORMAL_OCCUPANCY))
     ratio, error = model_fit.bend_ratio(surface, counts)
-    loose = 100 * model_fit.loose_fits(counts).value
+    loose = 100 * model_fit.fit_shares(counts)[0].value
     return [
         *found,
         Measure(CLOSURE, np.array([Closure.of(counts).rms]), np.zeros(1)),
@@ -55,7 +55,9 @@ def faults(surface: Arrays, tally: Tally, neighbours: Sequence[Tally]) -> list[F
     if "misfit" not in counts:
         return []
     off, misfits = list(_planes_off(counts)), list(model_fit.misfit(surface, counts))
-    found = [*off, *misfits, *_dead_stretches(counts, [other.counts for other in neighbours])]
+    found = [*off, *misfits]
+    if "clusters" in counts or not misfits:  # Inferred wires alone tell nothing where the model does not fit.
+        found += _dead_stretches(counts, [other.counts for other in neighbours])
     if not (off or misfits or counts["bend"].any()) and tally.cuts.events_in >= FEWEST_FOR_NO_TRACKS:
         cause = "the model does not fit this run, or two superlayers have no clusters"
         found.append(Fault("bad", f"no event gave a track: {cause}", explains={YIELD}))

@@ -88,15 +88,15 @@ def _closure(runs: dict[int, Arrays], total: Arrays, surfaces: dict[int, Arrays]
         rows.append(
             {"run": run, "good tracks": int(counts["bend"].sum()), "tested": test.tracks, "RMS, wires": test.rms}
             | {"mean, wires": round(test.mean, 4), "within 1 σ, %": 100 * test.within_1_sigma}
-            | {"loose fits, %": 100 * model_fit.loose_fits(counts).value, "bend / training's": bend}
+            | {"loose fits, %": 100 * model_fit.fit_shares(counts)[0].value, "bend / training's": bend}
         )
     trained = surfaces[max(runs)]
     blocks: Blocks = [
         Paragraph(
-            "One wire of complete tracks is hidden, and inferred again. On clean tracks about 68% lie within 1 σ; found "
-            "tracks include fakes and particles from outside the target, which widen the residuals. In quiet sectors, "
-            f"a model that fits has under {model_fit.MOST_LOOSE_FITS:.0%} of loose fits (chi² over 6), and tracks bend "
-            "{} to {} times as much as in training.".format(*model_fit.NORMAL_BEND)
+            "One wire of complete tracks is hidden, and inferred again. On clean tracks about 68% lie within 1 σ. "
+            "Found tracks include fakes and particles from outside the target, which widen the residuals. A "
+            f"model that fits has under {model_fit.MOST_LOOSE_FITS:.0%} of loose fits (chi² over 6) in quiet sectors, "
+            "and tracks bend {} to {} times as much as in training.".format(*model_fit.NORMAL_BEND)
         ),
         Table("closure", "The closure test, and the fit of the model, per run.", rows),
         Plot(
