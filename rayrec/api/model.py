@@ -65,9 +65,7 @@ class LoadedModel:
     def reconstruct(self, table: "pd.DataFrame", **options: Any) -> "pd.DataFrame": ...
 
     @overload
-    def reconstruct(
-        self, table: "pa.Table | pa.RecordBatch | Mapping[str, Any] | Array", **options: Any
-    ) -> pa.Table: ...  # type: ignore[overload-cannot-match]
+    def reconstruct(self, table: object, **options: Any) -> pa.Table: ...  # type: ignore[overload-cannot-match]
 
     def reconstruct(self, table: Any, **options: Any) -> Any:
         """The rows that a `reconstruct` job would write for this input, with `run` first.

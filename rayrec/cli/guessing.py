@@ -119,7 +119,11 @@ def _for_hits(
     url: str, keys: Mapping[str, str], listing: Listing, readings: list[Described], plain: Guess
 ) -> Guess | None:
     named = [c for c in listing.columns if c.numeric and c.dimensions < 2 and names_channels(c.name)]
-    named = [column for column in named if column.dimensions or not re.fullmatch(r"(hits?)?ids?", _word(column.name))]
+    named = [
+        column
+        for column in named
+        if column.dimensions or not re.fullmatch(r"(hits?)?(ids?|idx|index)", _word(column.name))
+    ]
     for channel in sorted(named, key=lambda column: (-column.dimensions, "ch" not in _word(column.name))):
         own = [column.name for column in readings if column.dimensions == channel.dimensions]
         own.sort(key=lambda name: not _CHARGE.search(_word(name)))
@@ -136,7 +140,7 @@ def _by_channel(
     event = id_columns(listing).get("event")
     if not (channel.dimensions or event or times):
         return None
-    names = [*boards, channel.name, *times, *readings]
+    names = [*boards, channel.name, *times, *readings, *filter(None, [event])]
     files = [_first_rows(url, keys, names)]
     is_one_channel = not channel.dimensions and len(np.unique(files[0][channel.name])) == 1
     if per_channel := bool(is_one_channel and times and any_channel(url) != url):
@@ -151,7 +155,8 @@ def _by_channel(
     labels = ["".join(f"[{key:.0f}]" for key in hit) for hit in zip(*(rows[name] for name in places), strict=True)]
     counts = Counter(label for label in labels if re.fullmatch(r"(\[[0-9]+\])+", label))
     in_order = sorted(counts, key=lambda label: list(map(int, re.findall("[0-9]+", label))))
-    if len(counts) < 2 or not fitting:
+    has_repeats = event and len(np.unique(rows[event])) < len(labels)
+    if len(counts) < 2 or not fitting or not (has_repeats or 2 * len(counts) <= len(labels)):
         return None
     left, right = sorted(sorted(in_order, key=lambda label: -counts[label])[:2], key=in_order.index)
     found: dict[str, Any] = {"channel": places if len(places) > 1 else channel.name}

@@ -60,6 +60,24 @@ def test_vectors_go_by_position_only_where_that_is_safe_or_said():
     assert in_memory({"adc": [None, [1, 2]]}, **by_place) == [(0, 0, None, None), (0, 1, 1, 2)]
 
 
+@pytest.mark.parametrize("name", ["ch", "hit_channel", "globalChannelID", "CH_Id", "fChan", "copyNo", "SiPM_id", "idx"])
+def test_a_channel_vector_goes_by_many_names(name):
+    with pytest.raises(LayoutError, match=f"set `channel: {name}`"):
+        in_memory({name: [[4, 5]], "adc": [[1, 2]]}, channel=None, columns={"left": "adc[0]", "right": "adc[1]"})
+
+
+@given(events=st.lists(st.none() | st.lists(st.sampled_from([4, 5, 9]), unique=True)), size=st.integers(1, 5))
+def test_any_vectors_give_an_event_each(events, size):
+    events = [*events, [4]]
+    table = {"ch": events, "adc": [own and [10 * n + ch for ch in own] for n, own in enumerate(events)]}
+    with pytest.MonkeyPatch.context() as patch:
+        shrink_batches(patch, size)
+        found = in_memory(table)
+    assert found == [
+        (0, n, *(10 * n + c if c in (own or []) else ABSENT for c in (4, 5))) for n, own in enumerate(events)
+    ]
+
+
 def test_a_track_that_an_event_lacks_is_null():
     kind = InputKind({"x0": pa.float32()}, gaps=("x0",), lengths=("x0",))
     tracks = {"x0": [[1.5], [], [2.0, 9.0], None], "id": [[7], [], [3, 1], None]}

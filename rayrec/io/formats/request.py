@@ -15,11 +15,11 @@ from rayrec.io.formats.datafile import DataFile
 _INDEXED = re.compile(r"([^\[]+)((?:\[[^\[\]]+\]\s*)+)")
 _WHOLE = re.compile(r"[0-9]{1,18}")
 _GAP = re.compile(r"(?<=[^\W\d_])[ _](?=[^\W_])|(?<=\d)[ _](?=[^\W\d_])")
+_NUMBER = r"(?: ?(?:ids?|no|nr|nb|num|number|idx|index))"
 _CHANNEL = re.compile(
-    r"(?:f|v|i|hits?|digi|adc|tdc|qdc|sipm|pmt|det|daq)?"
-    r"(?:(?:ch|chn|chan|channel)s?(?:ids?|no|nr|nb|num|number|idx|index)?"
-    r"|(?:det|detector|pmt|sipm|mppc|sensor|cell|strip|pixel|copy|hit)(?:ids?|no|nr|nb|num|number))"
-    r"|(?:hits?)?ids?"
+    rf"(?:.+ |[fvi]|hits?|adc|tdc|qdc)?(?:ch|chn|chnl|chan|channel)s?{_NUMBER}?"
+    rf"|(?:.+ )?(?:det|detector|pmt|si ?pm|mppc|sensor|cell|strip|pixel|copy|hits?){_NUMBER}"
+    r"|ids?|idx|index|det|sensor|strip"
 )
 
 
@@ -36,7 +36,8 @@ def stem(spelling: str) -> str:
 
 def names_channels(name: str) -> bool:
     """Whether a column is called as DAQs and simulations call their channel numbers."""
-    return _CHANNEL.fullmatch(folded(name.rpartition(".")[2])) is not None
+    words = re.sub(r"_+|(?<=[a-z])(?=[A-Z])", " ", name.rpartition(".")[2])
+    return _CHANNEL.fullmatch(" ".join(words.casefold().split())) is not None
 
 
 def names_boards(name: str) -> bool:
@@ -135,8 +136,10 @@ def _guarded(file: DataFile, columns: dict[str, Column]) -> dict[str, Column]:
     guarded = [name for name, column in columns.items() if column.indices and not column.gaps]
     if not guarded:
         return columns
-    is_alike = any(names_channels(columns[name].stored) for name in guarded)
-    beside = () if is_alike else tuple(name for name in filter(names_channels, file.names) if is_vector(file, name))
+    # Where the readings are called `adc_ch`, `tdc_ch` is no list of channels either.
+    endings = {folded(columns[name].stored)[-2:] for name in guarded if names_channels(columns[name].stored)}
+    named = (name for name in filter(names_channels, file.names) if folded(name)[-2:] not in endings)
+    beside = tuple(name for name in named if is_vector(file, name))
     return columns | {name: replace(columns[name], beside=beside) for name in guarded}
 
 
