@@ -11,7 +11,7 @@ from rayrec.core.arrays import Array
 from rayrec.core.errors import InputError, LayoutError
 from rayrec.core.inputs import ABSENT
 from rayrec.io.buffers import to_arrow, to_numpy
-from rayrec.io.formats.columns import Column, is_array, stored_chunks, typed, vector_lengths
+from rayrec.io.formats.columns import Column, element_type, is_array, stored_chunks, typed, vector_lengths
 from rayrec.io.formats.datafile import Chunk, DataFile
 from rayrec.io.formats.request import Request, is_vector, names_boards
 from rayrec.io.grouping import MOST_EVENT_ROWS
@@ -51,7 +51,8 @@ class Hits:
         for depth, spelling in enumerate(named):
             is_number = all(isinstance(channel[depth], int) for channel in self.channels)
             stored = self._request.stored_name(file, spelling)
-            places[f"channel {depth}"] = Column(stored, pa.int64() if is_number else pa.string())
+            whole = pa.int32() if element_type(file.arrow_type(stored) or pa.null()) == pa.int32() else pa.int64()
+            places[f"channel {depth}"] = Column(stored, whole if is_number else pa.string())
         taken = {column.stored for column in places.values()}
         for name in filter(names_boards, file.names):
             if name not in taken and pa.types.is_integer(file.arrow_type(name) or pa.null()):
@@ -212,13 +213,15 @@ def _listed(channels: list[Key]) -> str:
 
 def _index_in(keys: pa.ChunkedArray, wanted: list[int | str]) -> Array:
     """Each key's place among the wanted ones, or their number."""
-    if keys.type == pa.int64() and (highest := max(map(int, wanted))) < _LOOKED_UP_BELOW:
+    if pa.types.is_integer(keys.type) and (highest := max(map(int, wanted))) < _LOOKED_UP_BELOW:
         from rayrec.io.hits.kernels import look_up
 
-        places = np.full(highest + 2, len(wanted), np.int32)
-        places[np.array(wanted)] = np.arange(len(wanted))
-        return look_up(to_numpy(keys), places)
-    return to_numpy(pc.index_in(keys, pa.array(list(map(str, wanted))).cast(keys.type)).fill_null(len(wanted)))
+        table = np.full(highest + 2, len(wanted), np.int32)
+        table[np.array(wanted)] = np.arange(len(wanted))
+        return look_up(to_numpy(keys), table)
+    names = pa.array(list(map(str, wanted)))
+    places = pc.index_in(keys, names if keys.type == pa.string() else names.cast(pa.int64()))
+    return to_numpy(places.fill_null(len(wanted)))
 
 
 def _has_absent(column: Column) -> bool:

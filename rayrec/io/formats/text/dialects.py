@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rayrec.io.formats.request import folded
-from rayrec.io.formats.text.header import SEPARATORS, SPACES, Header, rows_below, runs_on, split
+from rayrec.io.formats.text.header import SEPARATORS, SPACES, Header, rows_in, runs_on, split
 from rayrec.io.formats.text.numbers import MISSING, is_numeric
 
 _JOINT = "\x01"
@@ -26,6 +26,8 @@ _VECTORS = {
 
 def geant4(top: Sequence[str]) -> Header | None:
     """`#column TYPE NAME` for each column. A vector is one cell."""
+    if "#column" not in "".join(top):
+        return None
     lines = {number: line.strip(' \t,;|"') for number, line in enumerate(top, 1)}
     declared = {n: found for n, line in lines.items() if (found := re.fullmatch(r"#column +(\S+) +(.+)", line))}
     start = next((n for n, line in lines.items() if line and n > min(declared, default=0) and line[0] != "#"), None)
@@ -75,9 +77,9 @@ def running_on(header: Header, top: Sequence[str]) -> Header:
     """The last column takes all further cells: CoMPASS's samples, or a remark that has the separator in it."""
     separator, last = header.separator, len(header.names) - 1
     is_remark = bool(header.names and _REMARKS.fullmatch(folded(header.names[-1])))
-    rows = [line for line in rows_below(header, top) if line.count(separator) > last or separator == SPACES]
-    long = [cells for line in rows if any((cells := split(line, separator))[last + 1 :])]
-    if header.mend or not long or not (is_remark or runs_on(header, long[0])):
+    wide = [x for x in top[header.line :] if (len(x.split()) - 1 if separator == SPACES else x.count(separator)) > last]
+    long = next((cells for line in rows_in(wide) if any((cells := split(line, separator))[last + 1 :])), None)
+    if header.mend or not long or not (is_remark or runs_on(header, long)):
         return header
 
     def mend(line: str) -> str:
@@ -95,11 +97,11 @@ def running_on(header: Header, top: Sequence[str]) -> Header:
 def vector_cells(header: Header, top: Sequence[str]) -> Header:
     """`1;2`, or `[1, 2]` and `[1 2]` as pandas saves lists and arrays."""
     found: dict[str, str] = {}
-    for line in rows_below(header, top):
-        if "[" in line or (";" in line and header.separator != ";"):
-            for name, cell in zip(header.names, split(line, header.separator), strict=False):
-                mark = next((mark for mark, pattern in _VECTORS.items() if pattern.fullmatch(cell)), None)
-                found |= {name: mark} if mark and found.get(name, SPACES) == SPACES else {}
+    marked = [line for line in top[header.line :] if "[" in line or (";" in line and header.separator != ";")]
+    for line in rows_in(marked):
+        for name, cell in zip(header.names, split(line, header.separator), strict=False):
+            mark = next((mark for mark, pattern in _VECTORS.items() if pattern.fullmatch(cell)), None)
+            found |= {name: mark} if mark and found.get(name, SPACES) == SPACES else {}
     return replace(header, vectors=found | dict(header.vectors))
 
 

@@ -39,8 +39,8 @@ class Header:
     """Makes a line, which is no comment and has single spaces, into a row with a cell for each name."""
 
 
-def rows_below(header: Header, lines: Sequence[str]) -> list[str]:
-    return [line for line in lines[header.line :] if line.strip(" \t,;|") and not COMMENT.match(line)]
+def rows_in(lines: Sequence[str]) -> Iterator[str]:
+    return (line for line in lines if line.strip(" \t,;|") and not COMMENT.match(line))
 
 
 def split(line: str, separator: str) -> list[str]:

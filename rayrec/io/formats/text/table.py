@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from typing import IO
 
 import numpy as np
@@ -26,7 +27,7 @@ from rayrec.io.formats.text.header import (
     SPACES,
     Header,
     find_header,
-    rows_below,
+    rows_in,
     split,
     without_empty_tail,
 )
@@ -55,7 +56,7 @@ class TextFile(DataFile):
         self.names = self.header.names
         self.counts_columns = self.header.numbered or not any(map(str.isdecimal, self.names))
         self.notation = Notation(self.header.separator, request.source.decimal)
-        below = self._regular("\n".join(rows_below(self.header, top)[:_SAMPLE_ROWS]))
+        below = self._regular("\n".join(islice(rows_in(top[self.header.line :]), _SAMPLE_ROWS)))
         self.sample = [split(line, self.header.separator) for line in below.split("\n") if line]
         """The cells of the first rows."""
         self._width = len(self.names)
