@@ -6,12 +6,14 @@ import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.fs import LocalFileSystem
 
 from rayrec.core.arrays import Json
 from rayrec.io.storage.urls import filesystem
 
 FOOTER_KEY = "rayrec"
 FORMAT_VERSION = 1
+_LOCAL = LocalFileSystem()
 
 
 class ParquetOutput:
@@ -79,6 +81,7 @@ def _open(path: str, schema: pa.Schema) -> pq.ParquetWriter:
         write_batch_size=16_384,
         max_rows_per_page=131_072,
         store_schema=False,
+        filesystem=_LOCAL,
     )
 
 

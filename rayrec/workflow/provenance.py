@@ -19,10 +19,14 @@ from rayrec.workflow.reconstruct.bookkeeping.failures import still_stands
 from rayrec.workflow.reconstruct.bookkeeping.ledger import Holdings, Ledger
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 def stamp(settings: TaskSettings) -> Json:
     return {
         "rayrec": __version__,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "created": now(),
         "settings": redact_json(settings.model_dump(mode="json", by_alias=True)),
     }
 

@@ -263,3 +263,12 @@ def test_the_runs_of_one_file_are_written_one_at_a_time(lab, monkeypatch):
     rows = pq.read_table(lab.folder / "out").sort_by("event")
     np.testing.assert_array_equal(rows["run"].cast("int64"), 1 + event // 7 % 60)
     np.testing.assert_allclose(rows["length"], event / 10, rtol=1e-5)
+
+
+def test_a_record_that_a_power_cut_emptied_counts_for_nothing(lab):
+    lab.submit()
+    for name in (min(lab.files("out/_rayrec/files")), min(lab.files("out/_rayrec/fingerprints"))):
+        lab.put(name, b"")
+    result = lab.submit(report="report")
+    assert (result.files, result.failures, len(lab.rows())) == (1, [], 300)
+    assert all(lab.get(name) for name in lab.files("out"))

@@ -12,13 +12,14 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from rayrec.engine.data.blocks import Message, from_row, to_report, to_row
+from rayrec.engine.data.blocks import Message, from_row, to_report, to_rows
 from rayrec.engine.watchdog import watched
 from rayrec.workflow.pipeline import Block, Failure, Pipeline, Writing, attempt, each, read_through_faults
 
 REPORT_SECONDS = 0.5
 """Ray holds a task up while two of its outputs are unread, so results go in groups."""
 BLOCKS_AHEAD = 3
+SMALL_UNIT_ROWS = 20_000
 AnyPipeline = Pipeline[Any, Any]
 
 
@@ -44,6 +45,7 @@ class Task:
         self._computing: dict[str, deque[Future[Message]]] = {name: deque() for name in pipeline.stages}
         self._writing: dict[int, Writing[Any]] = {}
         self._finishing: deque[tuple[int, Future[Any]]] = deque()
+        self._unit_rows, self._spare_seconds = 0, 0.01
         self._ended, self._has_outage = set[int](), False
         self._results: list[tuple[int, Any]] = []
         self._rows, self._reported_at = 0, time.monotonic()
@@ -51,9 +53,9 @@ class Task:
     def read(self) -> Iterator[pa.Table]:
         with watched() as step:
             if self._is_first:
-                yield to_row(Message(None))
-            for message in _ahead(self._messages()) if self._pipeline.reads_ahead else self._messages():
-                yield to_row(message)
+                yield from to_rows([Message(None)])
+            for row in to_rows(_ahead(self._messages()) if self._pipeline.reads_ahead else self._messages()):
+                yield row
                 step()
 
     def _messages(self) -> Iterator[Message]:
@@ -89,11 +91,11 @@ class Task:
             if index not in self._writing:
                 self._writing[index] = Writing(self._pipeline.sink, self._units[index])
             if isinstance(message.content, Block):
-                self._rows += sum(map(len, message.content.tables.values()))
+                rows = sum(map(len, message.content.tables.values()))
+                self._rows, self._unit_rows = self._rows + rows, self._unit_rows + rows
             if not self._writing[index].takes(message.content):
                 self._ended.add(index)
-                finish = self._writing.pop(index).finish
-                self._finishing.append((index, _threads("finish", at_once or 1).submit(finish)))
+                self._finishing.append((index, self._finish(self._writing.pop(index))))
         while self._finishing and (index is None or len(self._finishing) > at_once or self._finishing[0][1].done()):
             done, result = self._finishing.popleft()
             self._results.append((done, outcome := result.result()))
@@ -101,6 +103,18 @@ class Task:
         if index is None or time.monotonic() - self._reported_at > REPORT_SECONDS:
             yield to_report(self._results, self._rows if index is None else 0)
             self._results, self._rows, self._reported_at = [], self._rows - 1, time.monotonic()
+
+    def _finish(self, writing: Writing[Any]) -> Future[Any]:
+        """A thread lets the next unit start meanwhile. For small units, that pays only if they mostly wait."""
+        is_small, self._unit_rows = self._unit_rows < SMALL_UNIT_ROWS, 0
+        if not is_small or self._spare_seconds < 0:
+            return _threads("finish", self._pipeline.finishing_at_once or 1).submit(writing.finish)
+        finished, clock, busy = Future[Any](), time.perf_counter(), time.thread_time()
+        finished.set_result(writing.finish())
+        busy = time.thread_time() - busy
+        waited = time.perf_counter() - clock - busy
+        self._spare_seconds += busy - waited
+        return finished
 
 
 def _ahead(messages: Iterator[Message]) -> Iterator[Message]:
@@ -121,8 +135,9 @@ def read(shared: "ray.ObjectRef[AnyPipeline]", indices: list[int], units: bytes,
 
 
 def apply(name: str, row: pa.Table) -> Iterator[pa.Table]:
-    yield from map(to_row, Task.current.apply(name, from_row(row)))
+    yield from to_rows(done for message in from_row(row) for done in Task.current.apply(name, message))
 
 
 def write(row: pa.Table) -> Iterator[pa.Table]:
-    yield from Task.current.write(from_row(row))
+    for message in from_row(row):
+        yield from Task.current.write(message)

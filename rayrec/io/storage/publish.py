@@ -48,16 +48,15 @@ class Draft:
         self.url = url
         self._name = f"{_DRAFT}{process_name()}.{uuid.uuid4().hex}"
         folder = (drafts_folder or os.path.dirname(url)) if is_local(url) else tempfile.gettempdir()
-        os.makedirs(folder, exist_ok=True)
+        _make_folder(folder)
         self.path = os.path.join(folder, self._name)
 
     def publish(self, durably: bool = True) -> None:
         if is_local(self.url):
             if durably:  # Or a power cut could leave the new name on a partial file.
-                with open(self.path, "rb") as file:
+                with open(self.path, "rb", buffering=0) as file:
                     os.fsync(file.fileno())
-            os.makedirs(os.path.dirname(self.url), exist_ok=True)
-            os.replace(self.path, self.url)
+            move(self.path, self.url)
         else:
             ask(self.url, self._upload)
 
@@ -74,14 +73,20 @@ class Draft:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        Path(self.path).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(self.path)
         raise_if_full(error, os.path.dirname(self.url) if is_local(self.url) else None)
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):  # It nearly always is, and asking costs a tenth.
+        os.makedirs(folder, exist_ok=True)
 
 
 def move(url: str, target: str) -> None:
     """Within one file system. On an object store, a kill may leave the file under both names."""
     if is_local(url):
-        os.makedirs(os.path.dirname(target), exist_ok=True)
+        _make_folder(os.path.dirname(target))
         os.replace(url, target)
     elif url.startswith(OBJECT_STORES):
         ask(url, lambda fs, path: fs.cp_file(path, filesystem(target)[1]))
@@ -99,17 +104,18 @@ def sweep_drafts(folder: str) -> None:
                 draft.unlink()
 
 
-def write_bytes(url: str, content: bytes) -> None:
+def write_bytes(url: str, content: bytes, durably: bool = True) -> None:
     def write() -> None:
         with Draft(url) as draft:
-            Path(draft.path).write_bytes(content)
-            draft.publish()
+            with open(draft.path, "wb") as file:
+                file.write(content)
+            draft.publish(durably)
 
     with_retries(write, url)
 
 
-def write_json(url: str, value: Any, indent: int | None = 1) -> None:
-    write_bytes(url, json.dumps(value, indent=indent, default=lambda number: number.tolist()).encode())
+def write_json(url: str, value: Any, indent: int | None = 1, durably: bool = True) -> None:
+    write_bytes(url, json.dumps(value, indent=indent, default=lambda number: number.tolist()).encode(), durably)
 
 
 def read_json(url: str) -> Any:

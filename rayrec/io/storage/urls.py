@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, TypeVar
 
 import fsspec
@@ -91,6 +92,9 @@ def _entry(url: str, info: dict[str, Any]) -> Entry:
 
 def stat(url: str) -> Entry | None:
     """The file at a URL, or None where there is no such file."""
+    with suppress(OSError):  # A plain local file needs none of the rest.
+        if is_local(url) and S_ISREG((status := os.stat(url)).st_mode):
+            return _entry(url, {"size": status.st_size, "mtime": status.st_mtime})
     try:
         info = ask(url, lambda fs, path: fs.info(path))
     except (FileNotFoundError, NotADirectoryError):

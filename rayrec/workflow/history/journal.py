@@ -17,9 +17,10 @@ from rayrec.io.storage.lease import HEARTBEAT_SECONDS, repeating
 from rayrec.io.storage.publish import process_name
 from rayrec.version import __version__
 from rayrec.workflow.events import Event, Note, Progress, Result, Throttled, encode
-from rayrec.workflow.history.records import History, Submission, now
+from rayrec.workflow.history.records import History, Submission
 from rayrec.workflow.job.load import Job
 from rayrec.workflow.job.paths import job_name
+from rayrec.workflow.provenance import now
 from rayrec.workflow.status import Plan
 
 MOST_LOG_ENTRIES = 10_000

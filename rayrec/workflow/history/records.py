@@ -64,10 +64,6 @@ class Submission:
         return self.runs is None or run is None or bool(self.runs and run in RunRanges.parse(self.runs))
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
-
-
 class History:
     """It lists the folder once, so make a new one to look again."""
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 
@@ -23,7 +23,7 @@ from rayrec.io.storage.urls import stat, with_retries
 from rayrec.report.sections import statuses
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.pipeline import Failed, Sink
-from rayrec.workflow.provenance import file_facts, stamp
+from rayrec.workflow.provenance import file_facts, now, stamp
 from rayrec.workflow.reconstruct.bookkeeping.publisher import Drafted, Published, Publisher
 from rayrec.workflow.reconstruct.file_work import FileWork
 from rayrec.workflow.reconstruct.kept import without_kept
@@ -141,18 +141,31 @@ class Outputs:
         output.finish(self._footer(work, run, results.tallies[run]))
         return draft
 
+    @cached_property
+    def _stamp(self) -> Json:
+        return stamp(self.document.settings)
+
+    @cached_property
+    def _models_used(self) -> dict[str, Json]:
+        used = {}
+        for choice in self.models.choices:
+            model = self.models.by_folder[choice.folder]
+            used[choice.folder] = {"id": model.id, "method": choice.method, "path": redact(choice.folder)}
+            used[choice.folder]["training_data"] = model.provenance["data"]
+        return used
+
     def _footer(self, work: FileWork, run: int, tally: Tally) -> Json:
-        choice, model, conditions = self.models.any_choice(run), self.models.any_for(run), self.publisher.conditions
+        conditions = self.publisher.conditions
         names = [redact(file.name) for file in work.match.joined]
-        used = {"id": model.id, "method": choice.method, "path": redact(choice.folder)}
         return {
             "format_version": FORMAT_VERSION,
-            **stamp(self.document.settings),
+            **self._stamp,
+            "created": now(),
             "algorithm": self.document.detector.algorithm,
             "input": file_facts(work.match.entry) | ({"files": names} if names else {}),
-            "model": used | {"training_data": model.provenance.get("data")},
+            "model": self._models_used[self.models.any_choice(run).folder],
             "conditions": {"common": conditions.common, "run": conditions.per_run.get(run)},
-            "cuts": asdict(tally.cuts),
+            "cuts": vars(tally.cuts),
             "statuses": statuses(tally),
             "work": asdict(work.own_mark),
         }

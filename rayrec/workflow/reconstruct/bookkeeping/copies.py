@@ -5,7 +5,6 @@ there, so the driver compares those when they are done, withdraws the copies, an
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
 
@@ -89,7 +88,7 @@ def with_new_cards(ledger: Ledger, holdings: Holdings, known: Catalogue, cards: 
 
     names = [name for name in holdings.fingerprints if name not in known.places]
     unread = [name for name in names if name not in cards]  # Those of a killed or an overlapping submission.
-    with ThreadPoolExecutor(8) as pool:
+    with ledger.readers() as pool:
         read = zip(unread, pool.map(partial(read_fingerprint, ledger), unread), strict=True)
         others = [card_of(name, fingerprint) for name, fingerprint in read if fingerprint]
     new = Catalogue([*(cards[name] for name in names if name in cards), *others]).cards
@@ -119,7 +118,7 @@ def find_copies(
     # Outputs from before fingerprints stay as they are.
     new = (place for place in range(first_new, len(names)) if not cards["of_results"][place])
     pairs = [(names[place], other) for place in new for other in suspects(place)]
-    with ThreadPoolExecutor(8) as pool:
+    with ledger.readers() as pool:
         causes = list(pool.map(cause_of, pairs))
     copies = set[str]()
     for (name, other), cause in zip(pairs, causes, strict=True):

@@ -8,6 +8,7 @@ when any of those changes. Nothing is ever updated in place, so overlapping subm
 import os
 import re
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -207,12 +208,18 @@ class Ledger(OwnedFolder):
     def catalogue_url(self, name: str) -> str:
         return f"{self.folder}/catalogues/{name}.npy"
 
+    def readers(self) -> ThreadPoolExecutor:
+        """For many small files. Threads hide a server's delay, but on a disk they only hold each other up."""
+        return ThreadPoolExecutor(2 if is_local(self.output) else 8)
+
     def holdings(self) -> Holdings:
         units: dict[str, Holding] = defaultdict(Holding)
         catalogues = []
         for name, entry in list_files(self.output, depth=3).items():
             if match := _OUTPUT.fullmatch(name):
                 units[match[2]].outputs[int(match[1])] = entry
+            elif not entry.size and not name.endswith(".unread"):
+                continue  # Records and fingerprints are not synced, so a power cut may empty them. The file is redone.
             elif match := _RECORD.fullmatch(name):
                 units[match[1]].records.append(Mark(match[1], *match[2].split(".")))
             elif match := _FINGERPRINT.fullmatch(name):

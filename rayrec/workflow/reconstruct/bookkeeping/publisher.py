@@ -13,7 +13,7 @@ from rayrec.core.runs import RunRanges
 from rayrec.io.fingerprint import Fingerprint
 from rayrec.io.parquet_output import read_footer
 from rayrec.io.storage.publish import Draft, write_bytes, write_json
-from rayrec.io.storage.urls import Entry, filesystem, remove, stat
+from rayrec.io.storage.urls import Entry, filesystem, is_local, remove, stat
 from rayrec.workflow.reconstruct.bookkeeping.catalogue import Catalogue, card_of
 from rayrec.workflow.reconstruct.bookkeeping.copies import refusal, why_a_copy
 from rayrec.workflow.reconstruct.bookkeeping.earlier_version import Fates, fates
@@ -86,13 +86,17 @@ class Publisher:
 
         own = drafted.fingerprints[0]
         if (name := fingerprint_name(unit, own)) not in held.fingerprints:
-            write_bytes(ledger.fingerprint_url(name), own.to_bytes())
+            write_bytes(ledger.fingerprint_url(name), own.to_bytes(), durably=False)
         for run in drafted.unread:
             write_bytes(ledger.skipped_url(unit, run, "unread"), b"")
+        # A local file keeps its stamp when it takes its name.
+        stamps = {entry.stamp for path in paths.values() if is_local(ledger.output) and (entry := stat(path))}
         for run, draft in drafted.drafts.items():
             draft.url = ledger.output_url(unit, run)
             draft.publish()
-        return Published(drafted.tallies, name, card_of(name, own), warnings, self._record(work, unit, name, drafted))
+        return Published(
+            drafted.tallies, name, card_of(name, own), warnings, self._record(work, unit, name, drafted, stamps)
+        )
 
     def _refuse_foreign(self, work: FileWork) -> None:
         if outputs_digest(work.held.made) not in (record.outputs for record in work.held.records):
@@ -112,18 +116,19 @@ class Publisher:
                     if unit_of(other) != work.unit and (cause := why_a_copy(self.ledger, fingerprint, other)):
                         raise DataError(cause)
 
-    def _record(self, work: FileWork, unit: str, fingerprint: str, drafted: Drafted) -> Mark | None:
+    def _record(self, work: FileWork, unit: str, fingerprint: str, drafted: Drafted, stamps: set[str]) -> Mark | None:
         outputs = {}
         for run, draft in drafted.drafts.items():
             # The stamp first and then the footer: an overlapping job's file is never recorded as this work.
-            entry, footer = stat(draft.url), read_footer(draft.url)
-            if entry is None or footer is None or footer["work"] != asdict(work.own_mark):
+            if not (entry := stat(draft.url)):
+                return None
+            if entry.stamp not in stamps and (read_footer(draft.url) or {}).get("work") != asdict(work.own_mark):
                 return None
             outputs[run] = entry
         mark = replace(work.mark(outputs, self.conditions), unit=unit)
         record: Json = {"format_version": FORMAT_VERSION, "input": redact(work.match.name)}
         record["runs"] = {run: tally_to_json(tally) for run, tally in drafted.tallies.items()}
-        write_json(self.ledger.record_url(mark), record, indent=None)
+        write_json(self.ledger.record_url(mark), record, indent=None, durably=False)
         # Outputs that stay keep their record and fingerprint.
         stale = work.held if unit == work.unit else Holding(records=[m for m in work.held.records if m.has_failed])
         for other in set(stale.records) - {mark}:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -66,7 +65,7 @@ def run_totals(ledger: Ledger, records: Records, fresh: Mapping[str, dict[int, T
     totals = {run: total for run, total in stored.items() if all(counts_for(name, run) for name in total.records)}
     lost = {name for run in stored.keys() - totals.keys() for name in stored[run].records if counts_for(name, run)}
     needed = [name for name, (_, runs) in records.items() if name in lost or not all(is_summed(name, r) for r in runs)]
-    with ThreadPoolExecutor(8) as pool:
+    with ledger.readers() as pool:
         unread = pool.map(read, [name for name in needed if name not in fresh])
         for name in needed:
             for run, tally in (fresh[name] if name in fresh else next(unread)).items():
