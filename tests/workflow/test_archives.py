@@ -86,7 +86,7 @@ def test_a_kill_at_any_step_neither_loses_nor_doubles_a_run(lab, monkeypatch, st
     fuse = Mock(side_effect=[None] * steps + [KeyboardInterrupt])
     publish, remove = Draft.publish, publisher.remove
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Draft, "publish", lambda draft: fuse() or publish(draft))
+        patch.setattr(Draft, "publish", lambda draft, *options: fuse() or publish(draft, *options))
         patch.setattr(publisher, "remove", lambda url: fuse() or remove(url))
         lab.submit(**TODAY)
     assert (1, 0) in parts_in(lab)

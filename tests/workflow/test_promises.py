@@ -176,8 +176,8 @@ def test_a_slower_job_with_other_settings_cannot_pass_for_the_newer_one(lab, mon
     slow_plans = plan_job(slow_job)
     publish = Draft.publish
 
-    def overtaken(draft):
-        publish(draft)
+    def overtaken(draft, *options):
+        publish(draft, *options)
         if "run=3" in draft.url:
             monkeypatch.setattr(Draft, "publish", publish)
             run_job(slow_job, slow_plans, None, Context(InProcessEngine(), lambda event: None))
@@ -271,4 +271,4 @@ def test_a_record_that_a_power_cut_emptied_counts_for_nothing(lab):
         lab.put(name, b"")
     result = lab.submit(report="report")
     assert (result.files, result.failures, len(lab.rows())) == (1, [], 300)
-    assert all(lab.get(name) for name in lab.files("out"))
+    assert lab.submit(report="report").state == "up to date"
