@@ -8,7 +8,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import components, hits, interfaces, kan, production, release, scaling, throughput, training
+from benchmarks import chambers, components, hits, interfaces, kan, production, release, scaling, throughput, training
 from benchmarks.data import Data
 from benchmarks.measure import Unavailable, hardware, on_cores
 from benchmarks.table import fill, markdown
@@ -16,7 +16,7 @@ from benchmarks.table import fill, markdown
 BENCHMARKS = {
     function.__name__: function
     for function in (
-        *(throughput.bar, throughput.wires, throughput.cores, kan.kan, components.finding),
+        *(throughput.bar, throughput.wires, throughput.cores, kan.kan, chambers.finding, chambers.hipo),
         *(components.readers, hits.hits, components.api, training.training, throughput.startup),
         *(throughput.files, throughput.storage, production.planning, production.archive),
         *(production.memory, production.streaming),

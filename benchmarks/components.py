@@ -1,4 +1,4 @@
-"""Track finding, the readers and the Python API, in CPU time on one core."""
+"""Ordinary track finding, the readers and the Python API, in CPU time on one core."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 import rayrec
-from benchmarks.data import BEAM, KINDS, Data, in_process, of_run, simulated_chambers
+from benchmarks.data import BEAM, KINDS, Data, of_run, simulated_chambers
 from benchmarks.measure import cpu_seconds
 from benchmarks.peers import torch_function
 from benchmarks.table import LINEAR, Row, compare
@@ -21,21 +21,19 @@ from rayrec.core.settings import Input
 from rayrec.detectors.dc.inputs.banks import ALL_CLUSTERS, CONFIG
 from rayrec.detectors.dc.inputs.clusters import tidy
 from rayrec.detectors.dc.inputs.kinds import RECONSTRUCTION
-from rayrec.detectors.dc.settings import Finding
-from rayrec.detectors.dc.tracking.finding import Finder, sectors_to_search
+from rayrec.detectors.dc.tracking.finding import sectors_to_search
 from rayrec.io.readers import read_batches, table_batches
-from rayrec.workflow.model_folder import read_model
 
 CLUSTERS = RECONSTRUCTION["clusters"]
 DAQ = InputKind(dict.fromkeys(BEAM.channels, pa.float32()))
 SECTOR_RATE = "sector-events/s"
 
 
-def _typed(clusters: pa.Table) -> pa.Table:
+def typed(clusters: pa.Table) -> pa.Table:
     return pa.concat_tables(batch.table for batch in table_batches(clusters, CLUSTERS, {}))
 
 
-def _repeated(table: pa.Table, times: int) -> pa.Table:
+def repeated(table: pa.Table, times: int) -> pa.Table:
     event = column(table, "event")
     numbers = np.add.outer(np.arange(times) * (event.max() + 1), event).ravel()
     return pa.concat_tables([table] * times).set_column(0, "event", [numbers]).combine_chunks()
@@ -43,42 +41,14 @@ def _repeated(table: pa.Table, times: int) -> pa.Table:
 
 @cache
 def _ordinary_clusters(data: Data) -> pa.Table:
-    return _typed(simulated_chambers(tracks=1, events=data.size(10_000, 200))[1])
+    return typed(simulated_chambers(tracks=1, events=data.size(10_000, 200))[1])
 
 
 @cache
 def ordinary_finding_rate(data: Data) -> float:
-    table, model = _repeated(_ordinary_clusters(data), 4), rayrec.load_model(data.model("wires"))
+    table, model = repeated(_ordinary_clusters(data), 4), rayrec.load_model(data.model("wires"))
     sectors = len(sectors_to_search(tidy(table, hits=False))[0])
     return sectors / cpu_seconds(partial(model.reconstruct, table))[0]
-
-
-def finding(data: Data) -> Iterator[Row]:
-    """Track finding against scoring every combination"""
-    from tests.dc.exhaustive import find_exhaustively
-
-    if data.crowded:
-        model, name = data.scratch("model"), f"`{data.crowded.name}`"
-        inputs = {"tracks": str(data.crowded.with_name("tracks.csv"))}
-        in_process(data.job(task="train", detector="dc", inputs=inputs, model=str(model)))
-        table = _typed(pyarrow.csv.read_csv(data.crowded))
-    else:
-        model, name = data.model("wires"), "simulated crowding"
-        table = _typed(simulated_chambers(tracks=1, events=data.size(100, 3), particles=24, noise=1.2)[1])
-    if data.quick:
-        table = table.filter(np.isin(column(table, "event"), np.unique(column(table, "event"))[:20]))
-    surface, clusters = read_model(str(model)).fits["surface"].state, tidy(table, hits=False)
-    find, many, results = Finder(surface, Finding()), tidy(_repeated(table, 10), hits=False), []
-    [ours] = cpu_seconds(partial(find, many))
-    [theirs] = cpu_seconds(lambda: results.append(find_exhaustively(surface, Finding(), clusters)), rounds=1)
-    found, expected = find(clusters), results[0]
-    sectors, peer = len(found.sectors), "every combination, in NumPy"
-    yield compare(f"Finding tracks in {name}", 10 * sectors / ours, SECTOR_RATE, peer, sectors / theirs, at_least=10)
-    tracks = [set(map(tuple, each.members.T.tolist())) for each in (found, expected)]
-    yield compare(
-        f"Tracks that only one of the two finds, of {len(tracks[1]):,}", len(tracks[0] ^ tracks[1]), "", at_most=0
-    )
-    yield compare("Ordinary events, table to table; the aim is 100,000", ordinary_finding_rate(data), SECTOR_RATE)
 
 
 def _write_root(table: pa.Table, path: Path) -> None:
@@ -90,7 +60,8 @@ def _write_root(table: pa.Table, path: Path) -> None:
             tree.extend({name: part[name].to_numpy() for name in table.column_names})
 
 
-def _write_hipo(table: pa.Table, path: Path) -> None:
+def write_hipo(table: pa.Table, path: Path, other_banks: int = 0) -> None:
+    """Each other bank adds a kilobyte to an event, which LZ4 packs to about 40%, as it does a cooked file."""
     import awkward
     import oxihipo
 
@@ -106,7 +77,16 @@ def _write_hipo(table: pa.Table, path: Path) -> None:
         writer.new_bank(CONFIG, {"run": "I", "event": "I"})
         writer.new_bank(ALL_CLUSTERS, {"sector": "B", "superlayer": "B", "id": "S", "avgWire": "F"})
         config = {"run": np.ones(len(events), np.int32), "event": events.astype(np.int32)}
-        writer.extend({CONFIG: config, ALL_CLUSTERS: clusters})
+        others, rng = {}, np.random.default_rng(0)
+        for number in range(other_banks):
+            writer.new_bank(f"OTHER::bank{number}", {"value": "F", "order": "I"})
+            rows = 125 * len(events)
+            values = {
+                "value": rng.random(rows, np.float32) * (rng.random(rows) < 0.7),
+                "order": np.ones(rows, np.int32),
+            }
+            others[f"OTHER::bank{number}"] = {name: awkward.unflatten(own, 125) for name, own in values.items()}
+        writer.extend({CONFIG: config, ALL_CLUSTERS: clusters, **others})
 
 
 def _bare_root(path: Path) -> object:
@@ -137,7 +117,7 @@ FORMATS: dict[str, tuple[str, Callable[[pa.Table, Path], None], Callable[[Path],
     "Parquet": ("pyarrow", pq.write_table, _bare_parquet),
     "CSV": ("pyarrow", pyarrow.csv.write_csv, _bare_csv),
     "ROOT": ("uproot", _write_root, _bare_root),
-    "HIPO": ("oxihipo", _write_hipo, _bare_hipo),
+    "HIPO": ("oxihipo", write_hipo, _bare_hipo),
 }
 
 
@@ -150,7 +130,7 @@ def sample_file(data: Data, name: str, scale: int, run: int = 1) -> Path:
 
     def write(path: Path) -> None:
         if name == "HIPO":
-            FORMATS[name][1](_repeated(of_run(_ordinary_clusters(data), run), 2 * scale), path)
+            FORMATS[name][1](repeated(of_run(_ordinary_clusters(data), run), 2 * scale), path)
         else:
             FORMATS[name][1](data.events("bar", scale * data.size(500_000, 2000), run=run), path)
 

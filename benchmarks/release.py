@@ -14,7 +14,7 @@ from benchmarks.throughput import RATE, one_round, per_file
 RELEASE = "3b154fa"
 
 
-def _released_tree(data: Data) -> Path:
+def released_tree(data: Data) -> Path:
     def unpack(folder: Path) -> None:
         archive = folder.with_suffix(".tar")
         if subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=ROOT, capture_output=True).returncode:
@@ -26,7 +26,7 @@ def _released_tree(data: Data) -> Path:
 
 def release(data: Data) -> Iterator[Row]:
     """Throughput and the demo, against the last release"""
-    trees = ROOT, _released_tree(data)
+    trees = ROOT, released_tree(data)
     for kind in "bar", "wires":
         for tree in trees:
             data.submit(kind, 2, per_file(data), tree=tree)

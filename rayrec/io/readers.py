@@ -53,9 +53,10 @@ def read_batches(
     if banks := _banks(url, source, kind):
         from rayrec.io.formats.hipo import read_banks
 
-        batches = read_banks(url, banks, entries)
+        batches = read_banks(url, banks, entries, kind.kept)
         if entries is None:
-            nothing = empty_table({"event": pa.int64(), **kind.required, "entry": pa.int64()})
+            last = dict.fromkeys(["entry", *(KEPT + name for name in kind.kept)], pa.int64())
+            nothing = empty_table({"event": pa.int64(), **kind.required, **last})
             yield next(batches, Batch(run or 0, nothing))
         yield from batches
         return

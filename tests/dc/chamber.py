@@ -1,15 +1,21 @@
 """Builds the drift chambers' inputs and models in memory."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.contract import Conditions
+from rayrec.core.contract import SOURCE_ROW, Conditions
 from rayrec.core.method import Model
 from rayrec.core.split import Sample
-from rayrec.detectors.dc import DETECTOR, selection, simulator
+from rayrec.detectors.dc import DETECTOR, simulator
 from rayrec.detectors.dc.geometry import CLUSTER_COLUMNS, WIRE_COLUMNS
 from rayrec.detectors.dc.inputs import kinds
+from rayrec.detectors.dc.inputs.clusters import tidy
+from rayrec.detectors.dc.learning import selection
+from rayrec.detectors.dc.methods.held_out import HeldOut, hidden_of, six_copies
 from rayrec.detectors.dc.settings import ChamberReconstruction, ChamberSimulation, ChamberTraining
+from rayrec.workflow.model_folder import identified, save_model
 from tests.fitting import fit
 
 
@@ -18,7 +24,7 @@ def simulation(**keys):
 
 
 def training(**keys):
-    return ChamberTraining(task="train", detector="dc", inputs={"tracks": "unused"}, model="unused", **keys)
+    return ChamberTraining(task="train", detector="dc", model="unused", **{"inputs": {"tracks": "unused"}} | keys)
 
 
 def tracks(count, seed=0, **keys):
@@ -34,15 +40,27 @@ def sample_of(wires):
     return Sample.of(selection.select(simulator.track_table(wires), "tracks").table)
 
 
-def model_of(wires, **keys):
-    settings, sample = training(**keys), sample_of(wires)
+def model_of(wires=None, clusters=None, **keys):
+    tables = {"tracks": None if wires is None else simulator.track_table(wires), "clusters": clusters}
+    tables = {kind: as_read(table, kinds.TRAINING[kind]) for kind, table in tables.items() if table is not None}
+    settings = training(**keys, inputs=dict.fromkeys(tables, "unused"))
+    rows = [DETECTOR.select(settings, Conditions(), {}, 1, {kind: table}).table for kind, table in tables.items()]
+    sample = Sample.of(pa.concat_tables(rows))
     fits = {name: fit(method, sample) for name, method in DETECTOR.fits(settings, {}, sample).items()}
     return Model("dc", {}, {}, fits, DETECTOR.method_names(settings))
 
 
+def store(model, folder):
+    save_model(str(folder), identified(replace(model, provenance={"data": None, "inputs": []})))
+
+
+def tidied(clusters):
+    return tidy(as_read(clusters, kinds.TRAINING["clusters"]), hits=False)
+
+
 def as_read(table, kind):
     schema = pa.schema({"event": pa.int64()} | dict(kind.required))
-    for name in kind.optional.keys() & table.column_names:
+    for name in sorted(kind.optional.keys() & table.column_names):
         schema = schema.append(pa.field(name, kind.optional[name]))
     return table.select(schema.names).cast(schema).combine_chunks()
 
@@ -51,7 +69,9 @@ def reconstruct(model, table, kind="tracks", method="surface", **finding):
     settings = ChamberReconstruction(
         task="reconstruct", detector="dc", inputs={kind: "unused"}, model="unused", output="unused", finding=finding
     )
-    return DETECTOR.reconstructor(settings, Conditions(), model, method)(1, as_read(table, kinds.RECONSTRUCTION[kind]))
+    reconstructor = DETECTOR.reconstructor(settings, Conditions(), model, method)
+    rows, tally = reconstructor(1, as_read(table, kinds.RECONSTRUCTION[kind]))
+    return rows.select([name for name in rows.column_names if name != SOURCE_ROW]), tally
 
 
 def cluster_table(rows):
@@ -78,3 +98,15 @@ def true_in(table):
     labelled = table.filter(table["true_track"].to_numpy() > 0)
     rows = labelled.group_by(["event", "true_track"]).aggregate([("cluster", "list")]).to_pylist()
     return {(row["event"], frozenset(row["cluster_list"])) for row in rows}
+
+
+def recovered(model, clusters):
+    """The share of true tracks that are found with exactly their clusters."""
+    true = true_in(clusters)
+    return len(found_in(reconstruct(model, clusters, "clusters")[0]) & true) / len(true)
+
+
+def completion(model, method, truth):
+    """Errors of each wire of each track, through the whole reconstruction."""
+    rows, _ = reconstruct(model, simulator.track_table(six_copies(truth).T), method=method)
+    return HeldOut(hidden_of(wires_in(rows).T) - truth, rows["wire_sigma"].to_numpy().reshape(truth.shape))

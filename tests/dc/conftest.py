@@ -22,3 +22,8 @@ def run():
 def track():
     """A plain track, well inside the chamber."""
     return next(wires for wires in chamber.tracks(50, seed=3) if 30 < wires.min() < wires.max() < 70)
+
+
+@pytest.fixture(scope="session")
+def sloped_model(run):
+    return chamber.model_of(clusters=run["clusters"])

@@ -1,7 +1,6 @@
 """HIPO files, written with the banks' real column types."""
 
 import re
-from dataclasses import replace
 
 import awkward as ak
 import fsspec
@@ -10,14 +9,14 @@ import oxihipo
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
+from pyarrow import csv
 
 from rayrec.cli.inspection import describe
 from rayrec.core.errors import InputError, JobError
 from rayrec.core.settings import Input
 from rayrec.detectors.dc.inputs import banks, kinds
-from rayrec.detectors.dc.selection import select
+from rayrec.detectors.dc.learning.selection import complete_tracks, select
 from rayrec.io.readers import read_batches
-from rayrec.workflow.model_folder import identified, save_model
 from tests.dc import chamber
 from tests.inprocess import submit_in_process
 
@@ -26,6 +25,7 @@ PLACE = {"sector": "B", "superlayer": "B"}
 USED = {
     banks.CONFIG: {"run": "I", "event": "I"},
     banks.ALL_CLUSTERS: PLACE | {"id": "S", "avgWire": "F"},
+    banks.HB_CLUSTERS: PLACE | {"id": "S", "avgWire": "F"},
     banks.TB_CLUSTERS: PLACE | {"id": "S", "avgWire": "F"},
     banks.ALL_HITS: PLACE | {"wire": "S", "clusterID": "S"},
     banks.TB_HITS: PLACE | {"wire": "S", "clusterID": "S", "trkID": "B"},
@@ -106,7 +106,9 @@ def test_true_tracks_come_from_their_own_event(tmp_path, schemas, track, kind):
     )
     (batch,) = read(write(tmp_path / "a.hipo", events, schemas), kinds.TRAINING[kind])
     result = select(batch.table, kind)
-    np.testing.assert_allclose(chamber.wires_in(result.table), [track, track + 1], rtol=1e-6)
+    np.testing.assert_allclose(
+        np.sort(chamber.wires_in(complete_tracks(result.table, None)), 0), [track, track + 1], rtol=1e-6
+    )
     assert (result.tally.cuts.events_in, sum(batch.skipped.values())) == (3, 1)
 
 
@@ -128,10 +130,10 @@ def test_every_event_of_a_real_file_is_counted(shared, kind):
 @pytest.fixture
 def submit(tmp_path, model):
     """Reconstructs a.hipo as one kind of input."""
-    save_model(str(tmp_path / "model"), identified(replace(model, provenance={"data": None})))
+    chamber.store(model, tmp_path / "model")
 
-    def submit(kind):
-        job = f"{{task: reconstruct, detector: dc, inputs: {{{kind}: a.hipo}}, model: model, output: out}}"
+    def submit(kind, more=""):
+        job = f"{{task: reconstruct, detector: dc, inputs: {{{kind}: a.hipo}}, model: model, output: out, {more}}}"
         (tmp_path / "job.yaml").write_text(job)
         return submit_in_process(tmp_path / "job.yaml")[0]
 
@@ -151,14 +153,14 @@ def test_entries_that_share_a_number_stay_apart(tmp_path, known_tracks, submit, 
     np.testing.assert_array_equal(rows["event"], 1 + entry % 100)
     np.testing.assert_allclose(chamber.wires_in(rows), tracks[entry], atol=1)
 
-    trained_on = [chamber.wires_in(select(batch.table, kind).table) for batch in read(path, kinds.TRAINING[kind])]
-    np.testing.assert_allclose(np.concatenate(trained_on), tracks, rtol=1e-6)
+    selected = pa.concat_tables(select(batch.table, kind).table for batch in read(path, kinds.TRAINING[kind]))
+    np.testing.assert_allclose(np.sort(chamber.wires_in(complete_tracks(selected, None)), 0), np.sort(tracks, 0), 1e-6)
 
 
 def test_an_event_with_two_tracks_counts_once(tmp_path, track, submit):
     events = [event_of(5, number, track + number) for number in (1, 2)]
     path = write(tmp_path / "a.hipo", [event | {banks.TB_TRACKS: event[banks.TB_TRACKS] * 2} for event in events])
-    assert submit("tracks").summary == ["2 events from 1 file, run 5", "4 rows: ok 4"]
+    assert submit("tracks").summary[:2] == ["2 events from 1 file, run 5", "4 rows: ok 4"]
     assert select(read(path, kinds.RECONSTRUCTION["tracks"])[0].table, "tracks").tally.cuts.events_in == 2
 
 
@@ -199,3 +201,62 @@ def test_a_job_trains_and_reconstructs_from_remote_files(tmp_path, known_tracks)
     rows = ds.dataset(tmp_path / "out", partitioning="hive").to_table()
     assert len(rows) > 295 and rows["sector"].unique() == pa.array([3], pa.int8())
     assert all(row["run"] == 5 + row["event"] % 2 for row in rows.to_pylist())
+
+
+def test_hb_clusters_stand_in_event_by_event_and_are_named(tmp_path, track, submit):
+    whole, later = event_of(5, 1, track), without(event_of(5, 2, track + 1), banks.ALL_CLUSTERS)
+    whole[banks.HB_CLUSTERS] = whole[banks.ALL_CLUSTERS][:2]
+    later[banks.HB_CLUSTERS] = later[banks.TB_CLUSTERS] + later[banks.TB_CLUSTERS][:1]  # As if two tracks shared one.
+    write(tmp_path / "a.hipo", [later, whole, later])
+    result = submit("clusters")
+    rows = ds.dataset(tmp_path / "out", partitioning="hive").to_table()
+    np.testing.assert_allclose(chamber.wires_in(rows), [track + 1, track, track + 1], rtol=1e-6)
+    assert any("only the clusters on coatjava's tracks" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("kind", ["tracks", "clusters"])
+def test_training_takes_the_wires_that_a_finder_meets(tmp_path, track, kind):
+    event = event_of(5, 1, track) | {banks.TB_CLUSTERS: event_of(5, 1, track + 0.1)[banks.TB_CLUSTERS]}
+    (batch,) = read(write(tmp_path / "a.hipo", [event, without(event, banks.ALL_CLUSTERS)]), kinds.TRAINING[kind])
+    wires = chamber.wires_in(complete_tracks(select(batch.table, kind).table, None))
+    np.testing.assert_allclose(np.sort(wires, 0), [track, track + 0.1], rtol=1e-6)
+
+
+def test_banks_picks_the_ai_assisted_tracks(shared):
+    url = str(shared / "data/cooked/cooked.hipo")
+    source = Input(path=url, banks=["TimeBasedTrkg::AITracks", "TimeBasedTrkg::AIClusters"])
+    assert sum(len(batch.table) for batch in read_batches(url, source, kinds.RECONSTRUCTION["tracks"], None)) == 76
+
+
+def test_keep_carries_columns_of_the_events_banks(tmp_path, track, submit):
+    schemas = USED | {banks.CONFIG: {"run": "I", "event": "I", "trigger": "L"}, "REC::Event": {"startTime": "F"}}
+    events = [event_of(5, n, track) | {banks.CONFIG: [{"run": 5, "event": n, "trigger": 2**60 + n}]} for n in (1, 2)]
+    write(tmp_path / "a.hipo", [events[0], events[1] | {"REC::Event": [{"startTime": 1.5}]}], schemas)
+    assert not submit("clusters", "keep: [trigger, 'REC::Event.startTime', superlayer]").failures
+    rows = ds.dataset(tmp_path / "out", partitioning="hive").to_table().to_pydict()
+    assert (rows["trigger"], rows["REC::Event.startTime"]) == ([2**60 + 1, 2**60 + 2], [None, 1.5])
+    assert rows["superlayer"] == [1, 1]
+    assert "`keep` names 'torus'" in submit("clusters", "keep: [torus]").failures[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "events"),
+    [
+        ("merged-mc", "clusters", [1, 2, 1, 2]),
+        ("other-bank", "clusters", [1, 2, 3, 4]),
+        ("hrec", "clusters", [1, 2, 3, 4]),
+        ("event-count", "tracks", [1, 1, 2, 2]),
+    ],
+)
+def test_files_as_others_write_them(shared, tmp_path, name, kind, events):
+    wires = chamber.wires_in(csv.read_csv(shared / "data/clas12/tracks.csv"))
+    chamber.store(chamber.model_of(wires[4:400]), tmp_path / "model")
+    inputs = f"{{{kind}: {shared}/data/inputs/hipo-{name}/rec.hipo}}"
+    (tmp_path / "job.yaml").write_text(
+        f"{{task: reconstruct, detector: dc, inputs: {inputs}, model: model, output: out}}"
+    )
+    [result] = submit_in_process(tmp_path / "job.yaml")
+    assert ds.dataset(tmp_path / "out", partitioning="hive").to_table()["event"].to_pylist() == events
+    assert not result.failures and result.summary[0].startswith(
+        "2 events" if kind == "tracks" else f"{4 + (name == 'hrec')} events"
+    )

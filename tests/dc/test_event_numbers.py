@@ -75,5 +75,7 @@ def test_shuffled_rows_are_not_taken_for_a_wrap(run, read, events):
 def test_neighbouring_tracks_of_one_event_count_once_wherever_a_batch_ends(model, known_tracks, monkeypatch):
     shrink_batches(monkeypatch, 100)
     table = renumbered(chamber.simulator.track_table(known_tracks), np.arange(1000) // 7)
-    tallies = [chamber.reconstruct(model, batch.table)[1] for batch in table_batches(table, kinds.TRACKS, {})]
+    tallies = [
+        chamber.reconstruct(model, batch.table)[1] for batch in table_batches(table, kinds.RECONSTRUCTION["tracks"], {})
+    ]
     assert len(tallies) > 5 and sum(tally.cuts.events_in for tally in tallies) == 143

@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -6,13 +7,13 @@ from hypothesis import strategies as st
 
 from rayrec.core.errors import DataError
 from rayrec.detectors.dc import DETECTOR
-from rayrec.detectors.dc.inputs import kinds
-from rayrec.detectors.dc.inputs.clusters import tidy
 from rayrec.detectors.dc.settings import Finding
-from rayrec.detectors.dc.tracking import finding, search
-from tests.dc import accuracy, chamber
+from rayrec.detectors.dc.tracking import finding
+from rayrec.detectors.dc.tracking.resolving import Resolving, resolve
+from rayrec.detectors.dc.tracking.terms import Tracks
+from tests.dc import chamber
 from tests.dc.chamber import cluster_table, found_in, track_rows
-from tests.dc.exhaustive import find_exhaustively
+from tests.dc.exhaustive import assert_same_as_exhaustive
 
 WHOLE = frozenset(range(1, 7))
 
@@ -22,7 +23,7 @@ def find(model, rows, kind="clusters", **keys):
 
 
 def test_tracks_are_recovered_and_share_no_cluster(model, run):
-    assert accuracy.finding(model, run["clusters"]) > 0.98
+    assert chamber.recovered(model, run["clusters"]) > 0.98
     rows, tally = chamber.reconstruct(model, run["clusters"], "clusters")
     used = [(event, cluster) for event, members in found_in(rows) for cluster in members]
     assert len(used) == len(set(used))
@@ -56,21 +57,31 @@ def test_a_tie_goes_to_the_lower_id_and_never_drops_both(model, track):
 
 
 def test_two_tracks_outweigh_one_better_candidate_that_takes_from_both():
-    members = np.array([[0, 1, 2, 13, 14, 15], [0, 1, 2, 3, 4, 5], [10, 11, 12, 13, 14, 15]])
-    score = np.array([9, 7, 6], dtype=np.float32)
-    assert search.resolve(members, score, 3, *search.resolving_space()) == 2
-    assert score[:2].tolist() == [7, 6] and members[:2, 0].tolist() == [0, 10]
+    members = np.array([[0, 1, 2, 9, 10, 11], [0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 10, 11]])
+    listed, found = Tracks(members, np.array([90.0, 30, 20]), np.empty(3)), Tracks.empty(3)
+    assert (
+        numba.njit(lambda a, b, c, d, e: resolve(a, b, c, d, e, 0))(
+            listed, 3, np.arange(7) * 2, Resolving.empty(), found
+        )
+        == 2
+    )
+    assert found.members[:2, 0].tolist() == [0, 6]
+    np.testing.assert_allclose(found.belief[:2], np.array([630, 620]) / (1 + 90 + 30 + 20 + 600))
 
 
-@pytest.mark.parametrize("keys", [{}, {"min_score": -8, "missing_share": 0.05}])
-def test_pruning_loses_nothing(model, keys):
-    table, surface = chamber.run_tables(events=12, noise=2.5, particles=12)[1], model.fits["surface"].state
-    clusters = tidy(chamber.as_read(table, kinds.RECONSTRUCTION["clusters"]), hits=False)
-    pruned = finding.Finder(surface, Finding(**keys))(clusters)
-    whole = find_exhaustively(surface, Finding(**keys), clusters)
-    assert len(pruned.score) > 100
-    np.testing.assert_array_equal(pruned.members, whole.members)
-    np.testing.assert_allclose(pruned.score, whole.score, atol=1e-4)
+@pytest.mark.parametrize("name", ["model", "sloped_model"])
+@pytest.mark.parametrize("keys", [{}, {"min_score": -6, "missing_share": 0.05}])
+def test_pruning_loses_nothing(request, name, keys):
+    table = chamber.run_tables(events=6, tracks=1, noise=1.5, particles=10)[1]
+    slope = pa.array(table["slope"].to_numpy(), mask=np.arange(len(table)) % 7 == 0)
+    clusters = chamber.tidied(table.drop_columns("slope").append_column("slope", slope))
+    assert_same_as_exhaustive(request.getfixturevalue(name), Finding(**keys), clusters, fewest=40)
+
+
+def test_a_sector_with_more_combinations_than_are_gated_at_once(model, known_tracks):
+    rows = [row for n, wires in enumerate(known_tracks[:14]) for row in track_rows(wires, first_id=10 * n)]
+    true = {(1, frozenset(range(10 * n, 10 * n + 6))) for n in range(14)}
+    assert len(found_in(find(model, rows)[0]) & true) >= 10
 
 
 @pytest.mark.parametrize("limit", ["combinations", "clusters", "candidates"])
@@ -80,7 +91,7 @@ def test_a_sector_past_a_limit_is_counted_and_the_others_go_on(model, track, mon
         crowd += [(1, 2, 1, 100 + n, 100.0) for n in range(finding.MOST_CLUSTERS)]
     if limit == "candidates":
         monkeypatch.setattr(finding, "MOST_CANDIDATES", 50)
-    keys = {"most_combinations": 500} if limit == "combinations" else {}
+    keys = {"most_combinations": 200} if limit == "combinations" else {}
     rows, tally = find(model, track_rows(track) + crowd + [(2, *row[1:]) for row in crowd], **keys)
     assert found_in(rows) == {(1, WHOLE)}
     assert tally.cuts.rejected["a sector is too crowded, and no other has a track"] == 1

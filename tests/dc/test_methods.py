@@ -10,7 +10,7 @@ from rayrec.detectors.dc.methods.fits import Linear, Surface, corrupt
 from rayrec.detectors.dc.methods.held_out import HeldOut, hidden_of, six_copies
 from rayrec.detectors.dc.methods.surface import fit_surface
 from rayrec.networks.dense import layers_of
-from tests.dc import accuracy, chamber
+from tests.dc import chamber
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def surface_rms(wires, unseen):
 
 @pytest.mark.parametrize(("method", "most"), [("surface", 0.19), ("autoencoder", 0.27), ("linear", 0.4)])
 def test_the_stated_figures_hold_on_new_tracks(model, unseen, method, most):
-    stated, seen = HeldOut.of(model.fits[method].state).figures(), accuracy.completion(model, method, unseen).figures()
+    stated, seen = HeldOut.of(model.fits[method].state).figures(), chamber.completion(model, method, unseen).figures()
     assert seen["rms_wires"] < most and seen["answered"] > 0.995
     assert seen["half_width_68_wires"] == pytest.approx(stated["half_width_68_wires"], rel=0.1)
     assert 0.63 < seen["within_1_sigma"] < 0.73
@@ -97,9 +97,9 @@ def test_corruption_hides_one_wire_of_each_copy(known_tracks, corruption, copies
     np.testing.assert_array_equal(examples["inputs"][~hidden], examples["targets"][~hidden])
 
 
-def test_the_setting_picks_the_autoencoder_that_ships():
+def test_the_setting_picks_the_autoencoder_that_ships(known_tracks):
     settings = chamber.training(methods=["autoencoder"], corruption="random")
-    fits = DETECTOR.fits(settings, {}, None)
+    fits = DETECTOR.fits(settings, {}, chamber.sample_of(known_tracks))
     assert DETECTOR.method_names(settings) == ["autoencoder"] and "surface" in fits
     assert (fits["autoencoder"].corruption, fits["autoencoder_all"].corruption) == ("random", "all")
 

@@ -4,13 +4,17 @@ import pytest
 from rayrec.core.cuts import CutFlow
 from rayrec.core.errors import DataError
 from rayrec.detectors.dc.inputs import kinds
-from rayrec.detectors.dc.selection import select
+from rayrec.detectors.dc.learning.selection import complete_tracks, select
 from rayrec.detectors.dc.simulator import track_table
 from tests.dc import chamber
 
 
 def selected(table, kind):
     return select(chamber.as_read(table, kinds.TRAINING[kind]), kind)
+
+
+def tracks_in(result):
+    return complete_tracks(result.table, None)
 
 
 def labelled(wires, track, **keys):
@@ -33,30 +37,31 @@ def test_copies_of_a_track_fall_in_one_part_of_the_split(known_tracks):
 
 def test_clusters_and_hits_give_the_six_segment_tracks(run):
     clusters, hits = (selected(run[kind], kind) for kind in ("clusters", "hits"))
-    assert clusters.table == hits.table
-    assert len(clusters.table) == sum(len(members) == 6 for _, members in chamber.true_in(run["clusters"]))
+    assert clusters.table.to_pandas().equals(hits.table.to_pandas())
+    assert len(tracks_in(clusters)) == sum(len(members) == 6 for _, members in chamber.true_in(run["clusters"]))
     assert clusters.tally.cuts.events_in == 1000
 
 
 def test_a_hit_cluster_is_the_mean_of_its_wires():
     rows = [(1, 1, k, k, wire + k, 1) for k in range(1, 7) for wire in (10, 10, 11, 12)] + [(1, 1, 1, -1, 90, 1)]
-    assert chamber.wires_in(selected(chamber.cluster_table(rows), "hits").table).tolist() == [
+    assert chamber.wires_in(tracks_in(selected(chamber.cluster_table(rows), "hits"))).tolist() == [
         [10.75 + k for k in range(1, 7)]
     ]
 
 
-def test_each_event_without_a_track_is_counted(track):
+def test_only_sound_labels_give_a_track(track):
     two_in_one_layer = [*labelled(track[:5], 1, event=3), (3, 1, 5, 9, 50.0, 1)]
     across_sectors = labelled(track[:3], 1, event=4) + labelled(track * [0, 0, 0, 1, 1, 1], 1, event=4, sector=2)
     rows = labelled(track, 1) + labelled(track, None, event=2) + two_in_one_layer + across_sectors
     rows += labelled(track, 1, event=5) * 2
-    rejected = {"a cluster id is repeated": 1, "no true track": 1, "no true track has six segments": 2}
-    assert selected(chamber.cluster_table(rows), "clusters").tally.cuts == CutFlow(5, 1, rejected)
+    rejected = {"a cluster id is repeated": 1, "no sector has clusters in five superlayers": 1}
+    result = selected(chamber.cluster_table(rows), "clusters")
+    assert result.tally.cuts == CutFlow(5, 3, rejected) and len(tracks_in(result)) == 1
 
 
 def test_true_tracks_may_share_a_cluster(track):
     other = [(*row[:3], 1, track[0], 2) if row[2] == 1 else row for row in labelled(track + 1, 2, first_id=11)]
-    assert len(selected(chamber.cluster_table(labelled(track, 1) + other), "clusters").table) == 2
+    assert len(tracks_in(selected(chamber.cluster_table(labelled(track, 1) + other), "clusters"))) == 2
 
 
 @pytest.mark.parametrize("kind", ["tracks", "clusters", "hits"])

@@ -34,8 +34,8 @@ def test_the_field_bends_tracks():
 def test_hits_are_whole_wires_that_average_to_the_clusters(run):
     assert run["hits"]["wire"].to_numpy().dtype.kind == "i"
     hits, clusters = (tidy(chamber.as_read(run[k], kinds.TRAINING[k]), k == "hits") for k in ("hits", "clusters"))
-    for name in ("plane", "id", "wire", "track"):
-        np.testing.assert_array_equal(getattr(hits, name), getattr(clusters, name))
+    for name in ("plane", "id", "wire", "slope", "labels"):
+        np.testing.assert_equal(getattr(hits, name), getattr(clusters, name))
 
 
 def test_dead_wires_give_no_hit(run):

@@ -6,31 +6,51 @@ from functools import partial
 import pyarrow as pa
 
 from rayrec.core.arrays import Json
-from rayrec.core.contract import Conditions, Detector, Reconstructor, Selected, Tables, Tally, TrainingRecord
+from rayrec.core.contract import (
+    Conditions,
+    Contender,
+    Detector,
+    EvaluationRecord,
+    Reconstructor,
+    Scorecard,
+    Scorer,
+    Selected,
+    Tables,
+    Tally,
+    TrainingRecord,
+)
+from rayrec.core.export import Exporter
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
 from rayrec.core.quality import Fault, Measure
 from rayrec.core.split import Sample
-from rayrec.detectors.dc import selection, simulator
+from rayrec.detectors.dc import simulator
+from rayrec.detectors.dc.evaluation.figures import event_figures
+from rayrec.detectors.dc.evaluation.scoring import finders_of, score_events
+from rayrec.detectors.dc.evaluation.wires import wire_scorecard
+from rayrec.detectors.dc.export import check_exportable, write_hipo
 from rayrec.detectors.dc.inputs import kinds
+from rayrec.detectors.dc.learning import selection
+from rayrec.detectors.dc.learning.unlabelled import find_training_tracks
 from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.methods.fits import Linear, PaperAutoencoder, Surface
 from rayrec.detectors.dc.methods.held_out import HeldOut
 from rayrec.detectors.dc.monitoring import verdict
 from rayrec.detectors.dc.reconstruction import complete_tracks, find_tracks
-from rayrec.detectors.dc.report import monitoring, training
-from rayrec.detectors.dc.settings import ChamberReconstruction, ChamberSimulation, ChamberTraining
+from rayrec.detectors.dc.report import evaluation, monitoring, training
+from rayrec.detectors.dc.settings import ChamberEvaluation, ChamberReconstruction, ChamberSimulation, ChamberTraining
 from rayrec.detectors.dc.tracking.finding import Finder
 
 
 class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstruction]):
     title = "CLAS12 drift chambers"
-    algorithm = 2
+    algorithm = 3
     whole_runs = False
     simulate_settings = ChamberSimulation
     train_settings = ChamberTraining
     reconstruct_settings = ChamberReconstruction
+    evaluate_settings = ChamberEvaluation
 
     def simulated_files(self, settings: ChamberSimulation) -> list[list[str]]:
         return simulator.files(settings)
@@ -39,7 +59,7 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
         return simulator.tables(settings, group)
 
     def training_inputs(self, settings: ChamberTraining) -> Mapping[str, InputKind]:
-        return {settings.inputs.kind: kinds.TRAINING[settings.inputs.kind]}
+        return {name: kinds.TRAINING[name] for name in settings.inputs.given()}
 
     def reconstruction_inputs(self, layout: Json) -> Mapping[str, InputKind]:
         return kinds.RECONSTRUCTION
@@ -50,21 +70,26 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
     def select(
         self, settings: ChamberTraining, conditions: Conditions, calibration: Json, run: int, tables: Tables
     ) -> Selected:
-        return selection.select(tables[settings.inputs.kind], settings.inputs.kind)
+        [(kind, table)] = tables.items()
+        return selection.select(table, kind, beside_events=len(settings.inputs.given()) > 1)
 
     def method_names(self, settings: ChamberTraining) -> list[str]:
         return sorted(dict.fromkeys(settings.methods or ("surface", "linear")), key=lambda name: name != "surface")
 
     def fits(self, settings: ChamberTraining, calibration: Json, sample: Sample) -> dict[str, Method]:
-        fits: dict[str, Method] = {"surface": Surface(), "linear": Linear()}
+        found = find_training_tracks(sample)
+        fits: dict[str, Method] = {"surface": Surface(found), "linear": Linear(found)}
         if "autoencoder" in self.method_names(settings):
-            fits["autoencoder"] = PaperAutoencoder(settings.corruption)
-            study = PaperAutoencoder("random" if settings.corruption == "all" else "all")
+            fits["autoencoder"] = PaperAutoencoder(found, settings.corruption)
+            study = PaperAutoencoder(found, "random" if settings.corruption == "all" else "all")
             fits[f"autoencoder_{study.corruption}"] = study
         return fits
 
     def evaluate(self, settings: ChamberTraining, model: Model, sample: Sample) -> dict[str, dict[str, float]]:
         return {name: HeldOut.of(model.fits[name].state).figures() for name in model.methods}
+
+    def model_summary(self, model: Model) -> list[str]:
+        return training.summary(model.fits["surface"].state)
 
     def model_warnings(self, model: Model) -> list[str]:
         left_out = int(model.fits["surface"].state["left_out"][0])
@@ -76,11 +101,28 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
     def reconstructor(
         self, settings: ChamberReconstruction, conditions: Conditions, model: Model, method: str
     ) -> Reconstructor:
-        surface, other = model.fits["surface"].state, None if method == "surface" else model.fits[method].state
-        completer = Completer(surface, other, "cuda" if settings.gpus and method == "autoencoder" else None)
+        surface, completer = model.fits["surface"].state, Completer.of(model, method, settings.gpus)
         if settings.inputs.kind == "tracks":
             return partial(complete_tracks, completer)
         return partial(find_tracks, Finder(surface, settings.finding), completer, settings.inputs.kind == "hits")
+
+    def exporters(self, settings: ChamberReconstruction) -> Mapping[str, Exporter]:
+        if settings.export and settings.export.hipo:
+            check_exportable(settings)
+        return {"hipo": Exporter(write_hipo, copies_input=True)}
+
+    def evaluation_inputs(self, settings: ChamberEvaluation, layout: Json) -> Mapping[str, InputKind]:
+        return {settings.inputs.kind: kinds.EVALUATION[settings.inputs.kind]}
+
+    def scorer(self, settings: ChamberEvaluation, contenders: Mapping[str, Contender]) -> Scorer:
+        if settings.inputs.kind == "tracks":
+            return lambda run, tables: selection.select(tables["tracks"], "tracks")
+        return partial(score_events, finders_of(contenders, settings.finding), settings.inputs.kind)
+
+    def scorecard(self, settings: ChamberEvaluation, record: EvaluationRecord) -> Scorecard:
+        if settings.inputs.kind == "tracks":
+            return wire_scorecard(record, settings.gpus)
+        return evaluation.scorecard(event_figures(settings, record))
 
     def run_warnings(self, model: Model, tally: Tally) -> list[str]:
         return verdict.warnings_for(tally)

@@ -1,8 +1,10 @@
 """The columns that reconstruction writes."""
 
+import numpy as np
 import pyarrow as pa
 
 from rayrec.core.arrays import Array, described
+from rayrec.core.contract import SOURCE_ROW
 from rayrec.detectors.dc.geometry import CLUSTER_COLUMNS, WIRE_COLUMNS
 from rayrec.detectors.dc.inputs.clusters import Clusters
 from rayrec.detectors.dc.methods.completion import Completed
@@ -37,6 +39,7 @@ FOUND = pa.schema(
             for k, name in enumerate(CLUSTER_COLUMNS, 1)
         ),
         described("score", pa.float32(), "Log odds that these clusters are a track, and not noise or other tracks'"),
+        described("prob", pa.float32(), "The probability that exactly these clusters are one particle's"),
     ]
 )
 
@@ -62,5 +65,8 @@ def tracks_table(event: Array, entry: Array | None, done: Completed) -> pa.Table
 def found_table(clusters: Clusters, found: Found, event: Array, sector: Array, done: Completed) -> pa.Table:
     """Per track, `event` is an index in `clusters.events`, and `sector` counts from 0."""
     ids = [to_arrow(clusters.id[rows], rows >= 0) for rows in found.members]
-    columns = [to_arrow(clusters.events[event]), to_arrow(sector + 1), *_completion(done), *ids, to_arrow(found.score)]
-    return _table(FOUND, columns, None if clusters.entries is None else clusters.entries[event])
+    columns = [to_arrow(clusters.events[event]), to_arrow(sector + 1), *_completion(done), *ids]
+    columns += [to_arrow(found.score), to_arrow(found.prob)]
+    rows = _table(FOUND, columns, None if clusters.entries is None else clusters.entries[event])
+    innermost = np.where(found.members[0] >= 0, found.members[0], found.members[1])
+    return rows.append_column(SOURCE_ROW, to_arrow(clusters.row[innermost]))

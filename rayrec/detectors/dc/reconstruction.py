@@ -9,7 +9,7 @@ from rayrec.core.cuts import CutFlow, Cuts
 from rayrec.core.inputs import event_identity
 from rayrec.detectors.dc import output
 from rayrec.detectors.dc.geometry import SECTORS
-from rayrec.detectors.dc.inputs.clusters import REPEATED, tidy
+from rayrec.detectors.dc.inputs.clusters import REPEATED, STOOD_IN, tidy
 from rayrec.detectors.dc.inputs.kinds import wire_rows
 from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.monitoring import examples
@@ -40,5 +40,5 @@ def find_tracks(finder: Finder, completer: Completer, hits: bool, run: int, tabl
     cuts.require("a sector is too crowded, and no other has a track", has_track | ~crowded)
     cuts.require("no track was found", has_track)
 
-    counts = count_found(completer, clusters, found, done)
-    return rows, Tally(cuts.flow, counts, examples.of_sectors(clusters, found, done))
+    counts, notes = count_found(completer, clusters, found, done), (STOOD_IN,) * clusters.stand_in
+    return rows, Tally(cuts.flow, counts, examples.of_sectors(clusters, found, done), notes)

@@ -5,7 +5,17 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rayrec.core.errors import suggest
-from rayrec.core.settings import Input, Inputs, ReconstructSettings, Settings, SimulateSettings, TrainSettings
+from rayrec.core.settings import (
+    EvaluateSettings,
+    Export,
+    Input,
+    Inputs,
+    Location,
+    ReconstructSettings,
+    Settings,
+    SimulateSettings,
+    TrainSettings,
+)
 
 METHODS = ("surface", "linear", "autoencoder")
 MOST_CLUSTERS_PER_RUN = 15_000_000
@@ -64,16 +74,24 @@ class ChamberSimulation(SimulateSettings):
         return self
 
 
-class ChamberInputs(Inputs):
+class TrainingInputs(Inputs):
     tracks: Input | None = None
     """A row per track: `wire_1` to `wire_6`, with 0 or nothing for a missing wire."""
     clusters: Input | None = None
-    """A row per cluster: `event`, `sector`, `superlayer`, `cluster`, `wire`, and `true_track` to train on."""
+    """A row per cluster: `event`, `sector`, `superlayer`, `cluster`, `wire`, and perhaps `slope` and `true_track`."""
     hits: Input | None = None
-    """As `clusters`, with a row per hit wire."""
+    """As `clusters`, with a row per hit wire, and `layer` in place of `slope`."""
 
     @model_validator(mode="after")
-    def _exactly_one(self) -> Self:
+    def _enough(self) -> Self:
+        if not self.given():
+            raise ValueError("give one or more of tracks, clusters and hits")
+        return self
+
+
+class ChamberInputs(TrainingInputs):
+    @model_validator(mode="after")
+    def _enough(self) -> Self:
         if len(self.given()) != 1:
             raise ValueError("give exactly one of tracks, clusters and hits")
         return self
@@ -84,8 +102,8 @@ class ChamberInputs(Inputs):
 
 
 class ChamberTraining(TrainSettings):
-    inputs: ChamberInputs
-    """The tracks to learn from."""
+    inputs: TrainingInputs
+    """The tracks to learn from. Whole events also teach slopes and noise, and need no labels."""
     corruption: Corruption = "all"
     """How the `autoencoder` that ships is trained: on six copies of each track, or with one `random` wire hidden."""
 
@@ -109,8 +127,24 @@ class Finding(Settings):
     """A sector whose pruned search tries more combinations than this gives no track, and is counted and reported."""
 
 
+class ChamberExport(Export):
+    hipo: Location | None = None
+    """The folder for a copy of each HIPO input, with the tracks that were found as its bank `ai::tracks`."""
+
+
+class ChamberEvaluation(EvaluateSettings):
+    inputs: ChamberInputs
+    """Complete tracks whose wires to infer, or clusters or hits with `true_track`."""
+    finding: Finding = Finding()
+    """How tracks are found among clusters."""
+    luminosities: tuple[Annotated[int, Field(ge=1, le=20)], ...] = (1, 2, 3, 4, 6)
+    """For each point of the luminosity scan, how many events are laid over each other."""
+
+
 class ChamberReconstruction(ReconstructSettings):
     inputs: ChamberInputs
     """The tracks to complete, or the clusters or hits to find tracks in."""
     finding: Finding = Finding()
     """How tracks are found among clusters."""
+    export: ChamberExport | None = None
+    """Further formats to write, each into a folder of its own."""

@@ -6,9 +6,10 @@ Lengths are in cm, momenta in GeV and angles in radians. The fields are simple m
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.arrays import Array
+from rayrec.core.arrays import Array, run_starts
 from rayrec.core.errors import DataError
 from rayrec.detectors.dc import geometry as g
+from rayrec.detectors.dc.inputs.clusters import slopes_of_hits
 from rayrec.detectors.dc.settings import ChamberSimulation
 
 FIRST_EVENT_RUN = 101
@@ -20,7 +21,6 @@ TARGET_HALF_LENGTH, LONGEST_STEP = 2.5, 25
 SCATTERING_GEV, AIR_RADIATION_LENGTH = 0.0136, 30_000
 DOUBLE_HIT = 0.012
 """A particle that passes this close to the edge of a cell, in wires, fires the neighbour too."""
-STAGGER = np.array([0.25, -0.25] * 3)
 DEPTH = np.arange(g.LAYERS) - (g.LAYERS - 1) / 2
 CHUNK = 100_000
 
@@ -89,7 +89,7 @@ def _torus_turn(position: Array, z: float) -> Array:
 
 def _hits(crossings: Array, efficiency: float, rng: np.random.Generator) -> Array:
     """The wires that fire, or 0: (..., layer, nearest and neighbour)."""
-    position = crossings + STAGGER
+    position = crossings - g.STAGGER
     nearest = np.rint(position)
     offset = position - nearest
     neighbour = np.where(abs(offset) > 0.5 - DOUBLE_HIT, nearest + np.sign(offset), 0)
@@ -180,8 +180,11 @@ def _events(settings: ChamberSimulation, rng: np.random.Generator) -> tuple[pa.T
         }
     )
     fired = hits[order].reshape(len(order), 2 * g.LAYERS)
-    rows, _ = np.nonzero(fired)
-    return clusters, clusters.take(rows).set_column(4, "wire", [fired[fired > 0]])
+    rows, place = np.nonzero(fired)
+    layer, wires = (place // 2 + 1).astype(np.int8), fired[rows, place]
+    slope = slopes_of_hits(wires, layer, run_starts(rows))
+    with_layers = clusters.take(rows).set_column(4, "wire", [wires]).append_column("layer", [layer])
+    return clusters.append_column("slope", [slope]), with_layers
 
 
 def _count_within(sorted_groups: Array) -> Array:

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from rayrec.core.arrays import Array, Arrays
 from rayrec.core.errors import DataError, InputError, LayoutError, suggest
-from rayrec.core.inputs import Bank, Banks, Batch
+from rayrec.core.inputs import KEPT, Bank, Banks, Batch
 from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.formats.datafile import blamed_on, open_binary
 from rayrec.io.formats.hipo_layout import DAMAGED, MAGIC, OLD_MAGIC, FileLayout, RecordHeader, file_layout
@@ -27,11 +27,13 @@ Stored = tuple[Array, Arrays]
 """A bank's rows per event, and its columns."""
 
 
-def read_banks(url: str, banks: Banks, entries: range | None = None) -> Iterator[Batch]:
+def read_banks(url: str, banks: Banks, entries: range | None = None, kept: Sequence[str] = ()) -> Iterator[Batch]:
     """A dictionary lists banks that cooking has dropped too, so only the file's end shows that one is absent."""
     seen, rows, skipped = set[str](), 0, Counter[str]()
     with open_hipo(url, entries) as chain:
-        selection = _selection(url, chain, banks)
+        selection, sources = _selection(url, chain, banks), _kept_sources(chain, banks, kept)
+        for bank, name, _ in sources.values():
+            selection[bank] = list(dict.fromkeys([*selection.get(bank, ()), name]))
         for start, stop in (chunk for chunk in _chunks(chain) if entries is None or chunk[0] in entries):
             with blamed_on(url, f"entries {start} to {stop - 1} are damaged"):
                 stored = _read(chain, selection, start, stop)
@@ -41,8 +43,14 @@ def read_banks(url: str, banks: Banks, entries: range | None = None) -> Iterator
                 for batch in banks.decode(banks.parts, stop - start, tables):
                     rows += batch.table.num_rows
                     skipped.update(batch.skipped)
-                    entry = to_arrow(to_numpy(batch.table["entry"]) + start)
-                    yield replace(batch, table=batch.table.drop_columns("entry").append_column("entry", entry))
+                    table, entry = batch.table.drop_columns("entry"), to_numpy(batch.table["entry"])
+                    table = table.append_column("entry", to_arrow(entry + start))
+                    for name in kept:
+                        if name in batch.table.column_names:
+                            table = table.append_column(KEPT + name, table[name])
+                        elif name in sources:
+                            table = table.append_column(KEPT + name, _first_values(stored, *sources[name], entry))
+                    yield replace(batch, table=table)
             except DataError as error:
                 raise InputError(url, f"entries {start} to {stop - 1}: {error}") from error
         if entries is None and chain.num_entries and not rows:
@@ -100,7 +108,7 @@ def _selection(url: str, chain: oxihipo.Chain, banks: Banks) -> dict[str, list[s
     """The columns to read, by bank."""
     if cause := banks.lacking(chain):
         raise LayoutError(url, cause)
-    selection = {}
+    selection: dict[str, list[str]] = {}
     for part in banks.parts.values():
         stored = {bank: chain.columns(bank) for bank in part.names if bank in chain}
         usable = {bank: own for bank, own in stored.items() if set(part.columns) <= set(own)}
@@ -110,6 +118,20 @@ def _selection(url: str, chain: oxihipo.Chain, banks: Banks) -> dict[str, list[s
             raise LayoutError(url, f"bank {bank} has no column '{name}'; {suggest(name, own)}")
         selection |= {bank: [n for n in (*part.columns, *part.optional) if n in own] for bank, own in usable.items()}
     return selection
+
+
+def _kept_sources(chain: oxihipo.Chain, banks: Banks, kept: Sequence[str]) -> dict[str, tuple[str, str, str]]:
+    """The bank, column and type behind each name that the file has: `BANK.column`, or a column of the first part."""
+    types, usual = chain.typenames() if kept else {}, next(iter(banks.parts.values())).names[0]
+    places = {name: (name.rpartition(".")[0] or usual, name.rpartition(".")[2]) for name in kept}
+    return {name: (*place, types[key]) for name, place in places.items() if (key := "/".join(place)) in types}
+
+
+def _first_values(stored: dict[str, Stored], bank: str, name: str, kind: str, entry: Array) -> pa.Array:
+    """For each entry, the value in the bank's first row, or null. Whole numbers are int64, as from any table."""
+    counts, columns = stored.get(bank, (np.zeros(entry.max(initial=0) + 1, np.int64), {name: np.zeros(0)}))
+    values = np.append(columns[name], np.zeros(1, columns[name].dtype))[(np.cumsum(counts) - counts)[entry]]
+    return to_arrow(values.astype(np.int64 if "int" in kind else kind), counts[entry] > 0)
 
 
 def _chunks(chain: oxihipo.Chain) -> Iterator[tuple[int, int]]:
@@ -135,11 +157,11 @@ def _read(chain: oxihipo.Chain, selection: dict[str, list[str]], start: int, sto
 
 def _table(part: Bank, stored: dict[str, Stored], events: int) -> pa.Table:
     """Each event's rows from the first of the part's banks that it has."""
-    served, pieces = np.zeros(events, dtype=bool), []
+    served, pieces = np.zeros(events, dtype=bool), list[Arrays]()
     for choice, (counts, values) in ((n, stored[bank]) for n, bank in enumerate(part.names) if bank in stored):
         if (counts[~served] > 0).any():
             entry = np.arange(events).repeat(counts)
-            piece = {"entry": entry, "choice": np.full(len(entry), choice, np.int8)}
+            piece: Arrays = {"entry": entry, "choice": np.full(len(entry), choice, np.int8)}
             piece |= {name: values[name] for name in part.columns}
             piece |= {n: np.broadcast_to(values.get(n, np.nan), entry.shape).astype(np.float32) for n in part.optional}
             pieces.append({name: own[~served[entry]] for name, own in piece.items()} if pieces else piece)

@@ -119,7 +119,7 @@ def _read_record(source: IO[bytes]) -> _Record:
     else:
         content = np.empty(start + header.event_bytes + 3, np.uint8)  # The last word may be padded.
         packed = body[: len(body) - (header.bits >> 24 & 3)]
-        content = content[: cramjam.lz4.decompress_block_into(packed, content, len(content))]
+        content = content[: cramjam.lz4.decompress_block_into(packed, content.data, len(content))]
     sizes = content[: 4 * header.events].view("<u4").astype(np.int64)
     if len(sizes) < header.events or start + sizes.sum() > len(content) or (sizes < EVENT_HEADER_BYTES).any():
         raise ValueError("a record's index does not match its events")
@@ -217,7 +217,7 @@ def _with_bank(record: _Record, replaced: list[tuple[int, int]], added: Array, c
     # Each edit swaps a stretch of the old bytes for one of the new, and one of the two is empty.
     cuts = np.array([starts, stops, 0 * event, 0 * event])
     edits = np.hstack([cuts, np.array([ends, ends, added_ends - added, added_ends])[:, gains]])
-    old, new, pieces, done = record.events.data, content.data, [], 0
+    old, new, pieces, done = record.events.data, content.data, list[memoryview](), 0
     for start, stop, new_start, new_stop in edits[:, np.argsort(edits[0])].T.tolist():
         pieces += old[done:start], new[new_start:new_stop]
         done = stop

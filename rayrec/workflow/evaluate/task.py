@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from rayrec.io.storage.lease import lease
 from rayrec.report.folder import write_report
 from rayrec.report.sections import cut_flow_section, folded, warnings_section
 from rayrec.workflow.context import Context
+from rayrec.workflow.evaluate import scoring
 from rayrec.workflow.evaluate.plan import FIGURES_FILE, EvaluatePlan, plan_evaluation
-from rayrec.workflow.evaluate.scoring import Scores, Scoring, gather
+from rayrec.workflow.evaluate.scoring import Scores, Scoring
 from rayrec.workflow.events import Progress, Result
 from rayrec.workflow.model_folder import read_model
 from rayrec.workflow.provenance import input_facts, stamp
@@ -54,15 +56,17 @@ def _score(plan: EvaluatePlan, scratch: str, context: Context) -> tuple[Evaluati
         contenders[name] = Contender(light, each.method, each.conditions)
     reading, scores = Reading(context, settings.workers, settings.gpus), Scores()
     units = reading.units(plan.document, plan.kinds, plan.files, scratch)
-    for _, part in reading.run("Evaluating", units, gather, score=Scoring(plan.document, contenders)):
-        scores.add(part)
+    sink = partial(scoring.gather, sum(unit.size for unit in units))
+    for _, part in reading.run("Evaluating", units, sink, score=Scoring(plan.document, contenders)):
+        scores.add(part, scoring.SAMPLE_ROWS)
+    scores.thin(scoring.SAMPLE_ROWS)
     reading.failures += [f"run {run}: {cause}" for run, cause in sorted(scores.refused.items())]
     runs = dict(sorted(scores.runs.items()))
     if not (cuts := sum(runs.values(), Tally()).cuts).events_out:
         counts = ", ".join(f"{name}: {count:,}" for name, count in cuts.rejected.items() if count)
         headline = f"none of {cuts.events_in:,} events can be scored" + (f" ({counts})" if counts else "")
         raise DataError("\n".join([headline, *reading.failures]))
-    return EvaluationRecord(contenders, runs, scores.sample()), reading
+    return EvaluationRecord(contenders, runs, next(iter(scores.tables), None)), reading
 
 
 def _publish(plan: EvaluatePlan, record: EvaluationRecord, reading: Reading, context: Context) -> Result:

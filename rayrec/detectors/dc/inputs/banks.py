@@ -70,6 +70,7 @@ def _rows(bank: pa.Table, cluster: str, wire: str, **optional: str) -> tuple[Arr
 
 def _cluster_rows(tables: Tables) -> Rows:
     entry, values = _rows(tables["clusters"], "id", "avgWire", slope="fitSlope")
+    values["slope"] = np.where(values["slope"] == 0, np.float32(np.nan), values["slope"])  # Never filled.
     keys = entry * IDS_PER_EVENT + values["cluster"]
     if (keys[1:] <= keys[:-1]).any():  # A bank that is filled track by track lists a shared cluster twice.
         order = np.argsort(keys, kind="stable")

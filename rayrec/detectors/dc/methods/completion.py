@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayrec.core.arrays import Array, Arrays
+from rayrec.core.method import Model
 from rayrec.detectors.dc.geometry import WIRES
 from rayrec.detectors.dc.methods import surface_table
 from rayrec.networks.dense import dense, layers_of
@@ -29,6 +30,11 @@ class Completer:
         self._surface = surface_table.for_kernels(surface)
         self._sigma_scale = (other or surface)["sigma_scale"].copy()
         self._network = dense(layers_of(other, "dense."), device) if other else None
+
+    @classmethod
+    def of(cls, model: Model, method: str, gpus: int = 0) -> "Completer":
+        other = None if method == "surface" else model.fits[method].state
+        return cls(model.fits["surface"].state, other, "cuda" if gpus and method == "autoencoder" else None)
 
     def __call__(self, wires: Array) -> Completed:
         """Takes over `wires`: float32 (superlayer, row), with 0 or NaN for a missing one."""

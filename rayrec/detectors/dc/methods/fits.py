@@ -1,7 +1,6 @@
 """The three ways to infer a missing wire."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,8 @@ from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.method import Method, Network, TrainingDefaults
 from rayrec.core.split import Sample, identity_key
 from rayrec.detectors.dc.geometry import BEND_EDGES, SUPERLAYERS, bend
+from rayrec.detectors.dc.learning import selection
+from rayrec.detectors.dc.learning.unlabelled import MOST_CLUSTERS_SEARCHED
 from rayrec.detectors.dc.methods import held_out
 from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.methods.held_out import Predictor, hidden_of, six_copies, wires_of
@@ -22,14 +23,32 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Surface(Method):
+MOST_TRACKS_DRAWN = 5000
+
+
+@dataclass(frozen=True)
+class _OnTracks(Method):
+    found: pa.Table | None = None
+    """The tracks that training has found in events without labels."""
+
+
+class Surface(_OnTracks):
     """The default. It also judges rows and finds tracks for the other methods, so every model has it."""
 
     def prepare(self, sample: Sample) -> Arrays:
+        from rayrec.detectors.dc.learning.events import learn_from_events
         from rayrec.detectors.dc.methods.surface import fit_surface
 
-        state = held_out.cross_validate(sample, fit_surface, _surface_predictor)
-        return state | {"bend": _bend_counts(wires_of(sample.train, sample.validation, sample.test))}
+        tracks = selection.tracks_of(sample, self.found)
+        state = held_out.cross_validate(tracks, fit_surface, _surface_predictor)
+        wires = wires_of(tracks.train, tracks.validation, tracks.test)
+        state |= {"bend": _bend_counts(wires), "tracks.drawn": wires[:MOST_TRACKS_DRAWN].astype(np.float32)}
+        found = len(selection.complete_tracks(self.found, None)) if self.found else 0
+        state["tracks.counts"] = np.array([len(wires), found, len(tracks.test)])
+        if "role" in sample.train.column_names:
+            own = pa.concat_tables([selection.with_role(sample, selection.LABELLED), *filter(None, [self.found])])
+            state |= learn_from_events(state, own, selection.sectors_of(sample).first_events(MOST_CLUSTERS_SEARCHED))
+        return state
 
 
 def _bend_counts(tracks: Array) -> Array:
@@ -61,7 +80,7 @@ def _dense_state(layers: list[tuple[Array, Array]]) -> Arrays:
     }
 
 
-class Linear(Method):
+class Linear(_OnTracks):
     """The baseline: least squares from the other five wires."""
 
     def prepare(self, sample: Sample) -> Arrays:
@@ -69,7 +88,7 @@ class Linear(Method):
             guess = linear_guess(inliers(wires))
             return _dense_state([(guess[:, :-1], guess[:, -1])])
 
-        return held_out.cross_validate(sample, fit, _dense_predictor)
+        return held_out.cross_validate(selection.tracks_of(sample, self.found), fit, _dense_predictor)
 
 
 def corrupt(table: pa.Table, corruption: Corruption) -> Arrays:
@@ -89,7 +108,7 @@ MOST_FOR_START = 100_000
 
 
 @dataclass(frozen=True)
-class PaperAutoencoder(Method):
+class PaperAutoencoder(_OnTracks):
     """6-12-6-12-6 on the six wires, with 0 for the missing one.
 
     Table 1 of G. Gavalian, "Auto-encoders for Track Reconstruction in Drift Chambers for CLAS12".
@@ -100,6 +119,7 @@ class PaperAutoencoder(Method):
 
     def prepare(self, sample: Sample) -> Arrays:
         """First weights at which the network is the linear fit, and the size of each layer's values."""
+        sample = selection.tracks_of(sample, self.found)
         held_out.require_tracks(sample)
         rows = sample.train.slice(0, MOST_FOR_START)
         wires, inputs = inliers(wires_of(rows)), corrupt(rows, self.corruption)["inputs"].astype(float)
@@ -136,14 +156,18 @@ class PaperAutoencoder(Method):
             learning_rate=0.02,
             anneal=True,
         )
-        return Network(module, defaults, partial(corrupt, corruption=self.corruption), _loss)
+        return Network(module, defaults, self._examples, _loss)
+
+    def _examples(self, rows: pa.Table) -> Arrays:
+        return corrupt(selection.complete_tracks(rows, self.found), self.corruption)
 
     def finish(self, state: Arrays, sample: Sample) -> Arrays:
         from rayrec.networks.training import load_weights
 
         module: Any = self.network(state).module
         load_weights(module, state)
-        plain, truth = _dense_state(module.plain()), wires_of(sample.test.slice(0, held_out.MOST_TRACKS))
+        plain = _dense_state(module.plain())
+        truth = wires_of(selection.complete_tracks(sample.test, self.found).slice(0, held_out.MOST_TRACKS))
         return plain | held_out.calibrate(truth, *_dense_predictor(plain)(truth))
 
 

@@ -41,7 +41,7 @@ def inlined(function: F) -> F:
 
 
 @inlined
-def _affine(m: Row | Array, w: Row) -> float:
+def affine(m: Row | Array, w: Row) -> float:
     return m[6] + m[0] * w[0] + m[1] * w[1] + m[2] * w[2] + (m[3] * w[3] + m[4] * w[4] + m[5] * w[5])
 
 
@@ -50,14 +50,14 @@ def cell_of(frame: Frame, w: Row) -> int:
     """Where six wires lie on the grid. A linear guess stands in for one that is 0."""
     guess, grid, (nx, ny, nz) = frame
     w = (
-        w[0] + (w[0] == ZERO) * _affine(guess[0], w),
-        w[1] + (w[1] == ZERO) * _affine(guess[1], w),
-        w[2] + (w[2] == ZERO) * _affine(guess[2], w),
-        w[3] + (w[3] == ZERO) * _affine(guess[3], w),
-        w[4] + (w[4] == ZERO) * _affine(guess[4], w),
-        w[5] + (w[5] == ZERO) * _affine(guess[5], w),
+        w[0] + (w[0] == ZERO) * affine(guess[0], w),
+        w[1] + (w[1] == ZERO) * affine(guess[1], w),
+        w[2] + (w[2] == ZERO) * affine(guess[2], w),
+        w[3] + (w[3] == ZERO) * affine(guess[3], w),
+        w[4] + (w[4] == ZERO) * affine(guess[4], w),
+        w[5] + (w[5] == ZERO) * affine(guess[5], w),
     )
-    x, y, z = np.floor(_affine(grid[0], w)), np.floor(_affine(grid[1], w)), np.floor(_affine(grid[2], w))
+    x, y, z = np.floor(affine(grid[0], w)), np.floor(affine(grid[1], w)), np.floor(affine(grid[2], w))
     inside = (x >= ZERO) & (x < nx) & (y >= ZERO) & (y < ny) & (z >= ZERO) & (z < nz)
     return int(np.int32((x * ny + y) * nz + z if inside else np.float32(table.OFF_THE_GRID)))
 
@@ -66,7 +66,7 @@ def cell_of(frame: Frame, w: Row) -> int:
 def residuals_in(cell: Array, w: Row, k: int) -> Row:
     """The three residuals of wires `w` from a cell's plane, in σ, and their slopes in wire k, in σ per wire."""
     first, second, third, at = cell, cell[7:], cell[14:], np.uint64(k)
-    return _affine(first, w), _affine(second, w), _affine(third, w), first[at], second[at], third[at]
+    return affine(first, w), affine(second, w), affine(third, w), first[at], second[at], third[at]
 
 
 @inlined

@@ -11,8 +11,11 @@ MAX_MAHALANOBIS2 = 150.0
 MOST_TRIMMED = 100_000
 """The core of the tracks is found among this many."""
 
-SEARCH_ORDER = np.array([[j for j in range(SUPERLAYERS) if j != k] + [k] for k in range(SUPERLAYERS)])
-"""Row k lists the superlayers with k last."""
+TRIMMING = (0.9, 0.9, 0.9, 0.9, 0.97, 0.99)
+"""The share of tracks that each step keeps in the core."""
+
+SEARCH_ORDER = np.array([[j for j in range(SUPERLAYERS) if j // 2 != k // 2] + [k ^ 1, k] for k in range(SUPERLAYERS)])
+"""Row k lists the superlayers with k last, after the other one of its region."""
 
 
 def principal_axes(points: Array) -> tuple[Array, Array]:
@@ -30,13 +33,13 @@ def mahalanobis2(wires: Array, reference: Array) -> Array:
     return np.asarray((((wires - reference.mean(axis=0)) @ (axes.T / widths)) ** 2).sum(axis=1))
 
 
-def inliers(wires: Array) -> Array:
+def inliers(wires: Array, trimming: tuple[float, ...] = TRIMMING) -> Array:
     """Without the wrong tracks, even a few of which would swamp the narrow directions."""
     sample = core = wires[:MOST_TRIMMED]
-    for share_kept in (0.9, 0.9, 0.9, 0.9, 0.97, 0.99):
-        reference, distance = core, mahalanobis2(sample, core)
+    for share_kept in trimming:
+        distance = mahalanobis2(sample, core)
         core = sample[distance <= min(np.quantile(distance, share_kept), MAX_MAHALANOBIS2)]
-    return np.asarray(wires[mahalanobis2(wires, reference) < 2 * MAX_MAHALANOBIS2])
+    return np.asarray(wires[mahalanobis2(wires, core) < 2 * MAX_MAHALANOBIS2])
 
 
 def linear_guess(wires: Array) -> Array:
@@ -46,11 +49,21 @@ def linear_guess(wires: Array) -> Array:
     return np.column_stack([weights, wires.mean(axis=0) - weights @ wires.mean(axis=0)])
 
 
-def search_windows(wires: Array) -> Array:
-    """[k, d] gives the unit residual of wire `SEARCH_ORDER[k, d]`, from it, those before it and a constant."""
-    covariance, middle = np.cov(wires.T), wires.mean(axis=0)
-    chains = [np.tril(np.linalg.inv(np.linalg.cholesky(covariance[np.ix_(row, row)]))) for row in SEARCH_ORDER]
-    return np.array([np.column_stack([c, -c @ middle[row]]) for c, row in zip(chains, SEARCH_ORDER, strict=True)])
+def whitening(middle: Array, covariance: Array) -> Array:
+    """Row k gives the unit residual of wire k, from it, the wires before it and a constant."""
+    chain = np.tril(np.linalg.inv(np.linalg.cholesky(covariance)))
+    return np.column_stack([chain, -chain @ middle])
+
+
+def moments_of(chain: Array) -> tuple[Array, Array]:
+    """The mean and the covariance behind a `whitening`."""
+    root = np.linalg.inv(chain[:, :-1])
+    return -root @ chain[:, -1], root @ root.T
+
+
+def search_windows(middle: Array, covariance: Array) -> Array:
+    """[k] is the `whitening` of the wires in the order `SEARCH_ORDER[k]`."""
+    return np.array([whitening(middle[row], covariance[np.ix_(row, row)]) for row in SEARCH_ORDER], order="C")
 
 
 def pair_lines(wires: Array) -> Array:

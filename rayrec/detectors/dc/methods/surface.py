@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 from rayrec.core.arrays import Array, Arrays
 from rayrec.core.errors import DataError
 from rayrec.detectors.dc.methods import surface_table
-from rayrec.detectors.dc.methods.linear import inliers, linear_guess, pair_lines, principal_axes, search_windows
+from rayrec.detectors.dc.methods.linear import inliers, linear_guess, pair_lines, principal_axes, whitening
 from rayrec.detectors.dc.methods.regression import Ridge, exponents, fit_ridge, monomials
 
 CELLS = np.array([32, 40, 24])
@@ -184,7 +184,7 @@ def fit_surface(wires: Array) -> Arrays:
         "cells": cells.reshape(*CELLS, -1),
         "grid": (np.column_stack([axes[:3], -axes[:3] @ middle - low]) / step[:, None]).astype(np.float32),
         "guess": linear_guess(wires).astype(np.float32),
-        "windows": search_windows(wires),
+        "whitening": whitening(middle, np.cov(wires.T)),
         "pairs": pair_lines(wires),
         "left_out": np.array([given - len(wires)]),
     }

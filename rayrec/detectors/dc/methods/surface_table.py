@@ -1,7 +1,7 @@
 """The fitted surface as it is stored, and the statuses that follow from it.
 
 `grid` maps six wires and a 1 to a place in `cells`. A cell holds three rows that map the same seven numbers to unit
-residuals, and then the three values named below. `linear.py` describes `guess`, `windows` and `pairs`.
+residuals, and then the three values named below. `linear.py` describes `guess`, `whitening` and `pairs`.
 """
 
 import numpy as np
@@ -32,3 +32,13 @@ def for_kernels(surface: Arrays) -> tuple[Array, Frame]:
     cells = surface["cells"].copy()  # numba would compile anew for a read-only array.
     guess, grid = (tuple(map(tuple, surface[name])) for name in ("guess", "grid"))
     return cells.reshape(-1, CELL_SIZE), (guess, grid, tuple(np.array(cells.shape[:3], np.float32)))
+
+
+def chi2_of(surface: Arrays, wires: Array) -> Array:
+    """Of complete tracks, (track, superlayer), from the surface. NaN where that is unknown."""
+    points, shape = np.column_stack([wires, np.ones(len(wires))]), surface["cells"].shape[:3]
+    place = np.floor(points @ surface["grid"].T).astype(int)
+    inside = ((place >= 0) & (place < shape)).all(axis=1)
+    cells = surface["cells"][tuple(np.where(inside, place.T, OFF_THE_GRID))]
+    residuals = np.einsum("nij,nj->ni", cells[:, :LOG_DENSITY].reshape(-1, 3, 7), points)
+    return np.where(cells[:, KNOWN] > 0, (residuals**2).sum(axis=1), np.nan)

@@ -39,7 +39,7 @@ def count_found(completer: Completer, clusters: Clusters, found: Found, done: Co
     is_quiet = (sizes.sum(axis=1) <= MOST_QUIET_CLUSTERS).repeat(found.tracks)
     is_lone = (sizes <= 1).all(axis=1)
     lone = [
-        len(is_lone),
+        len(sizes),
         _count_four_lone(clusters),
         np.count_nonzero(is_lone),
         np.count_nonzero(found.tracks[is_lone]),

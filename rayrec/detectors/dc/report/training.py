@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rayrec.core.arrays import Array, Json
+from rayrec.core.arrays import Array, Arrays, Json
 from rayrec.core.contract import TrainingRecord
 from rayrec.core.page import Paragraph, Plot, Section, Table
 from rayrec.core.statistics import fit_gaussian, half_width
 from rayrec.detectors.dc.geometry import SUPERLAYERS, WIRES, bend
-from rayrec.detectors.dc.methods.held_out import FOLDS, MOST_TRACKS, HeldOut, wires_of
+from rayrec.detectors.dc.methods.held_out import FOLDS, MOST_TRACKS, HeldOut
 from rayrec.detectors.dc.settings import Corruption
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def _title(name: str, corruption: Corruption) -> str:
     return f"autoencoder, {_COPIES[name.partition('_')[2] or corruption]}"
 
 
-def _row(errors: HeldOut) -> dict[str, float]:
+def accuracy_row(errors: HeldOut) -> dict[str, float]:
     figures, core = errors.figures(), fit_gaussian(errors.error.ravel())
     return {
         "tracks": len(errors.error),
@@ -40,41 +40,83 @@ def _row(errors: HeldOut) -> dict[str, float]:
     }
 
 
+def residual_plots(test: dict[str, HeldOut]) -> list[Plot]:
+    inches = (7.0, 0.5 + 2.5 * ((len(test) + 1) // 2))
+    captions = (
+        "The paper's Figure 3: residuals on the test tracks, with a Gaussian fitted within ±2.5 σ.",
+        "The paper's Figure 4: the same by hidden superlayer. Points and bars are each Gaussian's mean and σ.",
+    )
+    return [
+        Plot("figure_3_residuals", captions[0], partial(_draw_figure_3, test), inches),
+        Plot("figure_4_superlayers", captions[1], partial(_draw_figure_4, test), inches),
+    ]
+
+
+def summary(surface: Arrays) -> list[str]:
+    """What the finder has learned from whole events."""
+    if "noise.levels" not in surface:
+        return []
+    (tracks, found, _), (lone, pairs, stray) = surface["tracks.counts"], surface["noise.levels"]
+    lines = [f"{tracks:,} complete tracks"]
+    if found:
+        lines[0] += (
+            f", of which training found {found:,} itself; those lack the tails, so the figures above are a little low"
+        )
+    if "slopes.tracks" in surface:
+        widths = surface["slopes.tracks"][:, -1]
+        low, high, count = widths.min(), widths.max(), surface["slopes.count"][0]
+        lines.append(f"slopes, learned from {count:,} tracks, follow from the wires within {low:.2g} to {high:.2g}")
+    else:
+        lines.append("slopes are not used: too few tracks have them")
+    return [
+        *lines,
+        f"noise: {lone:.2g} lone clusters a superlayer, and {pairs:.2g} pairs a region, {stray:.0%} of them stray",
+    ]
+
+
+def _finder(surface: Arrays) -> list[Section]:
+    if not (lines := summary(surface)):
+        return []
+    caption = "Where the clusters lie that no track takes, smoothed, and blended with the finder's first guess."
+    plot = Plot("noise", caption, partial(_draw_noise, surface["noise.profile"]), (7.0, 3.0))
+    return [
+        Section("What the finder has learned", [*(Paragraph(f"{line[0].upper()}{line[1:]}.") for line in lines), plot])
+    ]
+
+
+def _draw_noise(profile: Array, figure: "Figure") -> None:
+    axes = figure.subplots()
+    for k, shares in enumerate(profile, 1):
+        axes.plot(np.arange(1, WIRES + 1), 100 * shares[1:], label=f"superlayer {k}")
+    axes.set(xlabel="Wire", ylabel="Noise clusters, % per wire", xlim=(1, WIRES), ylim=(0, None))
+    axes.legend(ncols=2)
+
+
 def sections(record: TrainingRecord, corruption: Corruption) -> list[Section]:
-    fits, sample = record.model.fits, record.sample
-    tested = min(len(sample.test), MOST_TRACKS)
+    fits, surface = record.model.fits, record.model.fits["surface"].state
+    tested = min(int(surface["tracks.counts"][2]), MOST_TRACKS)
     test = {_title(name, corruption): HeldOut.of(fitted.state, tested) for name, fitted in fits.items()}
     whole = {name: HeldOut.of(fits[name].state) for name in ("surface", "linear")}
-    panels = (7.0, 0.5 + 2.5 * ((len(test) + 1) // 2))
     accuracy: list[Paragraph | Table | Plot] = [
         Paragraph(
             "Each wire of a complete track is hidden in turn, and inferred from the other five by a fit that has not "
             f"seen that track. `{record.model.methods[0]}` is used unless a job names another method. On its own data, "
             "the paper reports a Gaussian σ of 1.7 wires with one random wire hidden, and 0.36 with six copies."
         ),
-        Table("methods", "Every fit, on the same test tracks.", [{"method": n} | _row(e) for n, e in test.items()]),
+        Table(
+            "methods", "Every fit, on the same test tracks.", [{"method": n} | accuracy_row(e) for n, e in test.items()]
+        ),
     ]
     if len(whole["surface"].error) > tested:
         caption = f"All tracks, cross-validated in {FOLDS} folds. The stored fits are then made on all of them."
-        accuracy.append(Table("cross_validated", caption, [{"method": n} | _row(e) for n, e in whole.items()]))
+        accuracy.append(Table("cross_validated", caption, [{"method": n} | accuracy_row(e) for n, e in whole.items()]))
     by_layer: list[Json] = [
-        {"method": name, "superlayer": k + 1} | _row(HeldOut(errors.error[:, k], errors.sigma[:, k]))
+        {"method": name, "superlayer": k + 1} | accuracy_row(HeldOut(errors.error[:, k], errors.sigma[:, k]))
         for name, errors in test.items()
         for k in range(SUPERLAYERS)
     ]
     accuracy += [
-        Plot(
-            "figure_3_residuals",
-            "The paper's Figure 3: residuals on the test tracks, with a Gaussian fitted within ±2.5 σ.",
-            partial(_draw_figure_3, test),
-            panels,
-        ),
-        Plot(
-            "figure_4_superlayers",
-            "The paper's Figure 4: the same by hidden superlayer. Points and bars are each Gaussian's mean and σ.",
-            partial(_draw_figure_4, test),
-            panels,
-        ),
+        *residual_plots(test),
         Table("superlayers", "The test tracks by hidden superlayer.", by_layer),
     ]
     errors = Plot(
@@ -89,10 +131,15 @@ def sections(record: TrainingRecord, corruption: Corruption) -> list[Section]:
         "Where the training tracks lie, up to 5,000 of them. Left: the distance in region 3 from a straight track, "
         "with a band for each charge. Right: the spread is the azimuth. Far from these, a wire is inferred less "
         "precisely, or not at all.",
-        partial(_draw_tracks, wires_of(sample.train.slice(0, 5000))),
+        partial(_draw_tracks, surface["tracks.drawn"]),
         (7.0, 3.0),
     )
-    return [Section("Missing wires", accuracy), Section("Errors", [errors]), Section("Training tracks", [tracks])]
+    return [
+        Section("Missing wires", accuracy),
+        Section("Errors", [errors]),
+        Section("Training tracks", [tracks]),
+        *_finder(surface),
+    ]
 
 
 def _panels(figure: "Figure", count: int) -> Any:

@@ -1,266 +1,251 @@
 """The compiled track finder. It works on one sector of one event at a time.
 
-A candidate's score is the log of the odds between two accounts of its clusters: one track, or noise. Noise is lone
-clusters, and pairs in the two superlayers of a region, which stray particles leave.
+A candidate's odds are those between two accounts of its clusters: one track, or noise.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from rayrec.core.arrays import Array
-from rayrec.detectors.dc.methods.kernels import cell_of, compiled, inlined, residuals_in, solve
+from rayrec.detectors.dc.methods.kernels import affine, compiled, inlined, residuals_in, solve
 from rayrec.detectors.dc.methods.linear import MAX_MAHALANOBIS2
-from rayrec.detectors.dc.methods.surface_table import KNOWN, LOG_DENSITY, NO_TRACK_CHI2, Frame
+from rayrec.detectors.dc.methods.surface_table import LOG_DENSITY, NO_TRACK_CHI2, Row
+from rayrec.detectors.dc.tracking import terms
+from rayrec.detectors.dc.tracking.pairing import weigh_noise
+from rayrec.detectors.dc.tracking.resolving import Resolving, resolve
+from rayrec.detectors.dc.tracking.terms import COMPLETE, NONE, NoiseTerms, Pairing, Seen, Tracks, TrackTerms
 
-STUDENT_DOF, WIDTH_SCALE = 7.0, 1.25
-"""A track's residuals follow a Student-t, a little wider than those of the clean tracks that were trained on."""
-LONE_NOISE_DENSITY = 0.0022
-"""Lone clusters per wire, for each cluster that the average superlayer of the sector holds."""
-PAIR_NOISE_DENSITY, BUSY_OCCUPANCY = 0.0035, 5.0
-"""Stray pairs per wire. Past that many clusters a superlayer, chance pairs take over, which grow as the square."""
-BELIEF_ROUNDS = 5
-RIVALS, MOST_TOGETHER = 32, 4
-"""A round of resolution weighs every set of up to MOST_TOGETHER tracks among the RIVALS best candidates."""
-TIE = 1e-9
-"""Beliefs that differ by less than this share are equal."""
-NONE = -1
-
-Surface = tuple[Array, Frame, Array, Array]
-"""The cells and frame of `for_kernels`, then `windows` and `pairs`."""
-Rules = tuple[float, float, int]
-"""`min_score`, `missing_share` and `most_combinations`."""
+PAIR_BITS = 16
+"""Enough for any pair of a sector."""
+GATED_AT_ONCE = 1024
+Members = tuple[int, ...]
+T = TypeVar("T")
 
 
 class Space(NamedTuple):
     """The working arrays, since these loops cannot allocate."""
 
-    pairing: tuple[Array, Array, Array]
-    path: tuple[Array, Array, Array]
-    candidates: tuple[Array, Array]
-    resolving: tuple[Array, Array]
+    pairing: Pairing
+    listed: Tracks
+    resolving: Resolving
+    gated: Array
+    """By offer, combinations that await their odds. Each has PAIR_BITS for either pair of its seed and its offer."""
+    sizes: Array
+    fits: Array
+    """The odds and the inferred wire of each combination of one offer."""
 
-
-def _log_student_peak(dimensions: int) -> float:
-    """The log of the Student-t density at zero residual. Five wires leave two dimensions, and six leave three."""
-    ratio = math.lgamma((STUDENT_DOF + dimensions) / 2) - math.lgamma(STUDENT_DOF / 2)
-    return ratio - dimensions / 2 * math.log(STUDENT_DOF * math.pi * WIDTH_SCALE**2)
-
-
-LOG_PEAK_OF_FIVE, LOG_PEAK_OF_SIX = _log_student_peak(2), _log_student_peak(3)
-PAIR_PEAK = 0.385
-"""A stray pair's pull follows t(x) = PAIR_PEAK / (1 + x² / 7)⁴, the Student-t with 7 degrees of freedom."""
-
-
-@inlined
-def _weigh_pairs(pairs: Array, wire: Array, first: Array, rate: float, space: Space) -> None:
-    """Finds the odds of each stray pair, and shares the clusters among the pairs by belief propagation.
-
-    The odds of clusters i and j against two lone ones are `rate` t(pull) / width, with the line and width of `pairs`,
-    in wires. `message[superlayer, i, j]` is those odds over j's other uses; `weight` is 1 plus all messages to i.
-    """
-    odds, message, weight = space.pairing
-    for k in range(0, 6, 2):
-        for j in range(first[k + 2] - first[k + 1]):
-            weight[k + 1, j] = 1.0
-            for i in range(first[k + 1] - first[k]):
-                inner, outer = wire[first[k] + i], wire[first[k + 1] + j]
-                width = pairs[k // 2, 2] + pairs[k // 2, 3] * inner
-                pull = (outer - pairs[k // 2, 0] - pairs[k // 2, 1] * inner) / width
-                tail = 1 + pull * pull / 7
-                odds[k, i, j] = odds[k + 1, j, i] = rate * PAIR_PEAK / (width * tail * tail * tail * tail)
-                message[k + 1, j, i] = 0.0
-    for _ in range(BELIEF_ROUNDS):
-        for k in range(6):
-            partner = k ^ 1
-            for i in range(first[k + 1] - first[k]):
-                total = 1.0
-                for j in range(first[partner + 1] - first[partner]):
-                    message[k, i, j] = odds[k, i, j] / (weight[partner, j] - message[partner, j, i])
-                    total += message[k, i, j]
-                weight[k, i] = total
+    @classmethod
+    def empty(cls, candidates: int) -> "Space":
+        gated = np.empty((3, GATED_AT_ONCE + terms.MOST_CLUSTERS**2), np.int64)
+        return cls(
+            Pairing.empty(),
+            Tracks.empty(candidates + 1),
+            Resolving.empty(),
+            gated,
+            np.empty(3, np.int64),
+            np.empty((2, gated.shape[1])),
+        )
 
 
 @inlined
-def _noise_likelihood_ratio(chosen: Array, space: Space) -> float:
-    """How much likelier the noise is with these clusters than without, beyond their being lone clusters."""
-    odds, message, weight = space.pairing
-    ratio = 1.0
-    for k in range(0, 6, 2):
-        i, j = chosen[k], chosen[k + 1]
-        if i == NONE:
-            ratio *= weight[k + 1, j]
-        elif j == NONE:
-            ratio *= weight[k, i]
-        else:
-            ratio *= odds[k, i, j] + (weight[k, i] - message[k, i, j]) * (weight[k + 1, j] - message[k + 1, j, i])
-    return ratio
+def _wire_density(track: TrackTerms, w: Row, missing: int) -> tuple[float, float]:
+    """Of tracks, at these wires, and the inferred wire. A missing one is 0, and the density is integrated over it."""
+    grid, (nx, ny, nz) = track.grids[missing], track.shape
+    x, y, z = affine(grid[0], w), affine(grid[1], w), affine(grid[2], w)
+    inside = (x >= 0) & (x < nx) & (y >= 0) & (y < ny) & (z >= 0) & (z < nz)
+    cell = track.cells[np.uint64(((int(x) * ny + int(y)) * nz + int(z)) * inside)]
+    a, b, c, da, db, dc = residuals_in(cell, w, min(missing, 5))
+    inferred, variance, chi2 = solve(a, b, c, da, db, dc) if missing != COMPLETE else (0.0, 1.0, a * a + b * b + c * c)
+    tail = track.dof * track.width**2 / (track.dof * track.width**2 + chi2)
+    # The power (dof + dimensions) / 2 of the tail, by the bits of that sum, is several times quicker than pow().
+    power = track.dof + (3 if missing == COMPLETE else 2)
+    root = math.sqrt(variance * (tail if power & 1 else 1.0))
+    square = tail * tail
+    root *= (tail if power & 2 else 1.0) * (square if power & 4 else 1.0) * (square * square if power & 8 else 1.0)
+    return track.priors[missing] * cell[LOG_DENSITY] * root * (chi2 <= NO_TRACK_CHI2), inferred
 
 
-def resolving_space() -> tuple[Array, Array]:
-    """The `scratch` and `weights` of `resolve`."""
-    return np.empty((4, RIVALS + 1), np.int64), np.empty((3, RIVALS))
+@inlined
+def _slope_density(track: TrackTerms, seen: Seen, members: Members, w: Row, missing: int, inferred: float) -> float:
+    """Of the known slopes of a track with these wires."""
+    density = 1.0
+    for k in range(len(track.slopes)):
+        if k != missing and seen.slope[members[k]] == seen.slope[members[k]]:
+            line = track.slopes[k]
+            pull = (seen.slope[members[k]] - affine(line, w) - line[min(missing, 5)] * inferred) / line[7]
+            own = terms.SLOPE_PEAK / (line[7] * (1 + pull * pull / 5) ** 3)
+            density *= (1 - terms.ODD_SLOPE_SHARE) * own + terms.ODD_SLOPE_SHARE * seen.slope_density[members[k]]
+    return density
 
 
-@compiled
-def resolve(members: Array, score: Array, count: int, scratch: Array, weights: Array) -> int:
-    """Picks tracks that share no cluster, moves them to the front of `members` and `score`, and counts them.
+@inlined
+def _around(region: int, others: tuple[T, ...], inner: T, outer: T) -> tuple[T, ...]:
+    """Six values in the order of the superlayers, from a region's two and the other regions' four."""
+    a, b, c, d = others
+    return (
+        (inner, outer, a, b, c, d)
+        if region == 0
+        else (a, b, inner, outer, c, d)
+        if region == 1
+        else (a, b, c, d, inner, outer)
+    )
 
-    Each round takes the candidate that is likeliest to be a track, summed over the sets of tracks that hold it. Of
-    equals, the first wins.
+
+@inlined
+def _line(weights: Array) -> Row:
+    """A row of `windows` as a tuple, which stays in registers."""
+    return weights[0], weights[1], weights[2], weights[3], weights[4], weights[5], weights[6]
+
+
+@inlined
+def _gate(windows: Array, wire: Array, first: Array, region: int, seed: int, space: Space) -> int:
+    """Lists what a region offers to the seeds from this one on, and gives the next seed, or NONE after the last.
+
+    Every track has a pair in two regions, and two such pairs are a seed. The third region adds its first superlayer,
+    its second or, to list each complete track once, a pair of region 2. A combination passes if its wires lie near a
+    straight-line fit to the training tracks. It is written down either way, as a branch would cost more than that.
     """
-    rivals, fits_with, taken, allowed = scratch[0], scratch[1], scratch[2], scratch[3]
-    weight, belief, product = weights[0], weights[1], weights[2]
-    found = 0
-    while found < count:
-        n = 0  # The rivals, best first, and for each a bit per later rival that shares no cluster with it.
-        for c in range(found, count):
-            place = n
-            while place > 0 and score[rivals[place - 1]] < score[c]:
-                rivals[place] = rivals[place - 1]
-                place -= 1
-            rivals[place], n = c, min(n + 1, RIVALS)
-        for i in range(n):
-            weight[i], belief[i], fits_with[i] = math.exp(np.float64(score[rivals[i]])), 0.0, 0
-            for j in range(i + 1, n):
-                if not _overlap(members, rivals[i], rivals[j]):
-                    fits_with[i] |= 1 << j
-
-        # A walk over the sets of rivals. Each adds its weight, exp(Σ score), to the belief in all its members.
-        depth, taken[0], allowed[0], product[0] = 0, -1, (1 << n) - 1, 1.0
-        while depth >= 0:
-            i = taken[depth] + 1
-            if allowed[depth] >> i == 0:
-                depth -= 1
+    starts, inner, outer, gated = space.pairing.starts, space.pairing.inner, space.pairing.outer, space.gated
+    one, other, chain = int(region == 0), 2 - int(region == 2), windows[2 * region + 1]
+    z0, z1, z2, z3 = _line(chain[0]), _line(chain[1]), _line(chain[2]), _line(chain[3])
+    z_inner, z_outer, z_sixth = _line(chain[4]), _line(windows[2 * region, 4]), _line(chain[5])
+    low, middle, high = np.uint64(first[2 * region]), np.uint64(first[2 * region + 1]), np.uint64(first[2 * region + 2])
+    pairs = np.uint64(starts[1]), np.uint64(starts[2] if region == 1 else 0)
+    inners = outers = sixes = np.uint64(0)
+    for p in range(max(seed >> PAIR_BITS, starts[one]), starts[one + 1]):
+        for q in range(starts[other], starts[other + 1]):
+            code = p << PAIR_BITS | q
+            if code < seed:
                 continue
-            taken[depth] = i
-            if allowed[depth] >> i & 1:
-                product[depth + 1] = product[depth] * weight[i]
-                for j in range(depth + 1):
-                    belief[taken[j]] += product[depth + 1]
-                if depth + 1 < MOST_TOGETHER:
-                    depth += 1
-                    taken[depth], allowed[depth] = i, allowed[depth - 1] & fits_with[i]
-        best = 0
-        for i in range(n):
-            if belief[i] > belief[best] * (1 + TIE):
-                best = i
+            if max(inners, outers, sixes) >= GATED_AT_ONCE:
+                space.sizes[0], space.sizes[1], space.sizes[2] = inners, outers, sixes
+                return code
+            w = wire[inner[p]], wire[outer[p]], wire[inner[q]], wire[outer[q]], 0.0, 0.0
+            room = MAX_MAHALANOBIS2 - affine(z0, w) ** 2 - affine(z1, w) ** 2 - affine(z2, w) ** 2 - affine(z3, w) ** 2
+            if room < 0:
+                continue
+            seeded, to_inner, to_outer, to_sixth = (
+                code << PAIR_BITS,
+                affine(z_inner, w),
+                affine(z_outer, w),
+                affine(z_sixth, w),
+            )
+            for i in range(low, middle):
+                gated[0, inners] = seeded | np.int64(i - low)
+                inners += np.uint64((to_inner + z_inner[4] * wire[i]) ** 2 <= room)
+            for i in range(middle, high):
+                gated[1, outers] = seeded | np.int64(i - middle)
+                outers += np.uint64((to_outer + z_outer[4] * wire[i]) ** 2 <= room)
+            for r in range(pairs[0], pairs[1]):
+                a, b = wire[np.uint64(inner[r])], wire[np.uint64(outer[r])]
+                gated[2, sixes] = seeded | np.int64(r)
+                distance = (to_inner + z_inner[4] * a) ** 2 + (to_sixth + z_sixth[4] * a + z_sixth[5] * b) ** 2
+                sixes += np.uint64(distance <= room)
+    space.sizes[0], space.sizes[1], space.sizes[2] = inners, outers, sixes
+    return NONE
 
-        # The winner moves to the front, and the candidates that overlap it are dropped.
-        for c in range(rivals[best], found, -1):
-            score[c], score[c - 1] = score[c - 1], score[c]
+
+@inlined
+def _combination(
+    code: int, region: int, offer: int, wire: Array, first: Array, pairing: Pairing
+) -> tuple[Members, Row, float]:
+    """Its clusters, their wires, and their likelihood as noise."""
+    p, q, third = np.uint64(code >> 2 * PAIR_BITS), np.uint64(np.uint16(code >> PAIR_BITS)), np.uint64(np.uint16(code))
+    if offer == 2:
+        i, j, noise = pairing.inner[third], pairing.outer[third], pairing.pair_noise[third]
+        inner, outer = wire[np.uint64(i)], wire[np.uint64(j)]
+    else:
+        row = first[2 * region + offer] + np.int64(third)
+        alone, noise = wire[np.uint64(row)], pairing.lone_noise[np.uint64(row - first[0])]
+        i, j, inner, outer = (NONE, row, 0.0, alone) if offer else (row, NONE, alone, 0.0)
+    a, b, c, d = pairing.inner[p], pairing.outer[p], pairing.inner[q], pairing.outer[q]
+    four = wire[np.uint64(a)], wire[np.uint64(b)], wire[np.uint64(c)], wire[np.uint64(d)]
+    noise *= pairing.pair_noise[p] * pairing.pair_noise[q]
+    return _around(region, (a, b, c, d), i, j), _around(region, four, inner, outer), noise
+
+
+@inlined
+def _weigh(
+    track: TrackTerms,
+    seen: Seen,
+    first: Array,
+    region: int,
+    offer: int,
+    rate: float,
+    least: float,
+    count: int,
+    space: Space,
+) -> int:
+    """Adds the gated combinations of one offer whose odds are at least `least` to the list, and gives its new count.
+
+    The first loop has no branch, so that the processor can work on several combinations at once.
+    """
+    codes, listed, (odds, inferred) = space.gated[offer], space.listed, (space.fits[0], space.fits[1])
+    missing, kept = COMPLETE if offer == 2 else 2 * region + 1 - offer, np.uint64(0)
+    for n in range(space.sizes[offer]):
+        _, w, noise = _combination(codes[n], region, offer, seen.wire, first, space.pairing)
+        density, inferred[n] = _wire_density(track, w, missing)
+        odds[n] = rate * density / noise
+    for n in range(space.sizes[offer]):
+        codes[kept], odds[kept], inferred[kept] = codes[n], odds[n], inferred[n]
+        kept += np.uint64(odds[n] * track.best_slopes >= least)
+    for m in range(kept):
+        members, w, _ = _combination(codes[m], region, offer, seen.wire, first, space.pairing)
+        total = odds[m] * _slope_density(track, seen, members, w, missing, inferred[m])
+        if total >= least and count < len(listed.odds):
             for k in range(6):
-                members[c, k], members[c - 1, k] = members[c - 1, k], members[c, k]
-        kept = found + 1
-        for c in range(found + 1, count):
-            if not _overlap(members, found, c):
-                score[kept] = score[c]
-                for k in range(6):
-                    members[kept, k] = members[c, k]
-                kept += 1
-        found, count = found + 1, kept
-    return found
-
-
-@inlined
-def _overlap(members: Array, a: int, b: int) -> bool:
-    shared = False
-    for k in range(6):
-        shared |= (members[a, k] == members[b, k]) & (members[a, k] != NONE)
-    return shared
-
-
-@inlined
-def _list_candidates(surface: Surface, rules: Rules, wire: Array, first: Array, noise: float, space: Space) -> int:
-    """Lists and counts the candidates that score well enough, or gives NONE past a limit.
-
-    It walks the superlayers in turn, and turns back as soon as the wires so far are too far from any linear track.
-    score = ln(prior × track density × Student-t(chi²) / (`noise` ^ clusters × `_noise_likelihood_ratio`)), where
-    `noise` is in lone clusters per wire. With five clusters, the density is integrated over the missing wire.
-    """
-    cells, frame, windows, _ = surface
-    min_score, missing_share, steps_left = rules
-    chosen, w, distance = space.path
-    members, score = space.candidates
-    five = LOG_PEAK_OF_FIVE + math.log(missing_share / 6) - 5 * math.log(noise)
-    six = LOG_PEAK_OF_SIX + math.log(1 - missing_share) - 6 * math.log(noise)
-    count = 0
-    for missing in range(6):
-        # Six-cluster candidates carry on from those that lack the last superlayer.
-        last = 5 if missing == 5 else 4
-        depth, distance[0] = 0, 0.0
-        for k in range(6):
-            chosen[k], w[k] = NONE, 0.0
-        while depth >= 0:
-            k = depth + (depth >= missing and depth < 5)
-            chosen[k] += 1
-            steps_left -= 1
-            if steps_left < 0:
-                return NONE
-            residual = math.inf
-            if first[k] + chosen[k] < first[k + 1]:
-                w[k] = wire[first[k] + chosen[k]]
-                residual = windows[missing, depth, 6]
-                for d in range(depth + 1):
-                    residual += windows[missing, depth, d] * w[d + (d >= missing and d < 5)]
-            distance[depth + 1] = distance[depth] + residual * residual
-            if distance[depth + 1] > MAX_MAHALANOBIS2:
-                if residual > 0:  # The wires ascend, so the rest are farther still.
-                    chosen[k], w[k], depth = NONE, 0.0, depth - 1
-                continue
-            if depth >= 4:
-                wires = w[0], w[1], w[2], w[3], w[4], w[5]
-                cell = cells[cell_of(frame, wires)]
-                a, b, c, da, db, dc = residuals_in(cell, wires, missing)
-                _, variance, chi2 = solve(a, b, c, np.float64(da), np.float64(db), np.float64(dc))
-                chi2 = chi2 if depth == 4 else a * a + b * b + c * c
-                if cell[KNOWN] and chi2 <= NO_TRACK_CHI2:
-                    tail = math.log1p(chi2 / (STUDENT_DOF * WIDTH_SCALE * WIDTH_SCALE))
-                    value = cell[LOG_DENSITY] - (STUDENT_DOF + depth - 2) / 2 * tail
-                    value += five + math.log(variance) / 2 if depth == 4 else six
-                    value -= math.log(_noise_likelihood_ratio(chosen, space))
-                    if value >= min_score:
-                        if count == len(score):
-                            return NONE
-                        for j in range(6):
-                            members[count, j] = NONE if chosen[j] == NONE else first[j] + chosen[j]
-                        score[count], count = value, count + 1
-            depth += depth < last
+                listed.members[count, k] = members[k]
+            listed.odds[count], count = total, count + 1
     return count
+
+
+@inlined
+def _list_candidates(
+    track: TrackTerms, seen: Seen, first: Array, rate: float, limits: tuple[float, int], space: Space
+) -> int:
+    """Lists and counts the candidates whose odds are good enough, or gives NONE past a limit. `rate` is per sector."""
+    starts, count = space.pairing.starts, 0
+    a, b, c = starts[1] - starts[0], starts[2] - starts[1], starts[3] - starts[2]
+    steps_left = limits[1] - (a * b + b * c + a * c)
+    for region in range(3):
+        seed = 0
+        while seed != NONE and steps_left >= 0 and count < len(space.listed.odds):
+            seed = _gate(track.windows, seen.wire, first, region, seed, space)
+            for offer in range(3):
+                count = _weigh(track, seen, first, region, offer, rate, limits[0], count, space)
+                steps_left -= space.sizes[offer]
+    return NONE if steps_left < 0 or count == len(space.listed.odds) else count
 
 
 @compiled
 def find_tracks(
-    surface: Surface,
-    rules: Rules,
-    wire: Array,
+    track: TrackTerms,
+    noise: NoiseTerms,
+    limits: tuple[float, int],
+    seen: Seen,
     bounds: Array,
     space: Space,
-    members: Array,
-    score: Array,
+    found: Tracks,
     counts: Array,
+    lone: Array,
 ) -> int:
-    """Fills `members` and `score` with the tracks of each sector in turn, and counts them all.
+    """Fills `found` with the tracks of each sector in turn, and counts them all.
 
-    Row s of `bounds` holds the first cluster of each superlayer of sector s, then the end. `counts[s]` becomes its
-    number of tracks, or NONE past a limit.
+    `limits` are the least odds of a track and the most combinations. Row s of `bounds` holds the first cluster of each
+    superlayer of sector s, then the end. `counts[s]` becomes its number of tracks, or NONE past a limit, and `lone[s]`
+    its number of clusters in no pair.
     """
-    pairs, (listed, scores) = surface[3], space.candidates
     total = 0
     for s in range(len(bounds)):
-        first, count = bounds[s], 0
+        first, counts[s], lone[s], fullest = bounds[s], NONE, 0.0, 0
         for k in range(6):
-            if first[k + 1] - first[k] > space.pairing[0].shape[1]:
-                count = NONE
-        if count != NONE:
-            noise = LONE_NOISE_DENSITY * max((first[6] - first[0]) / 6, 1.0)
-            quiet = min(noise, LONE_NOISE_DENSITY * BUSY_OCCUPANCY)
-            _weigh_pairs(pairs, wire, first, PAIR_NOISE_DENSITY / (quiet * quiet), space)
-            count = _list_candidates(surface, rules, wire, first, noise, space)
-        counts[s] = NONE if count == NONE else resolve(listed, scores, count, *space.resolving)
-        for c in range(counts[s]):
-            for k in range(6):
-                members[total, k] = listed[c, k]
-            score[total], total = scores[c], total + 1
+            fullest = max(fullest, first[k + 1] - first[k])
+        if fullest <= terms.MOST_CLUSTERS:
+            lone[s], tracks = weigh_noise(noise, seen, first, space.pairing)
+            count = _list_candidates(track, seen, first, tracks, limits, space)
+            if count != NONE:
+                counts[s] = resolve(space.listed, count, first, space.resolving, found, total) - total
+                total += counts[s]
     return total

@@ -1,0 +1,1 @@
+"""The chambers' side of the `evaluate` task."""

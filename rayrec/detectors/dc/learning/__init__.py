@@ -1,0 +1,1 @@
+"""What training takes from its inputs, and what the finder learns from whole events."""
