@@ -82,8 +82,8 @@ def test_events_that_hold_only_tracks_do_not_make_noise_a_track(run, model, nois
 
 
 @pytest.mark.parametrize("name", ["model", "sloped_model"])
-def test_prob_is_the_share_of_right_tracks(request, name, noisy):
-    clusters = chamber.tidied(noisy)
+def test_prob_is_the_share_of_right_tracks(request, name):
+    clusters = chamber.tidied(chamber.run_tables(events=600, tracks=1, noise=3, seed=7)[1])
     found = Finder(request.getfixturevalue(name).fits["surface"].state, Finding())(clusters)
     right, group = among(found.members, clusters.labelled_tracks("true_track")), np.digitize(found.prob, [0.2, 0.8])
     assert np.bincount(group).min() > 15
