@@ -13,6 +13,8 @@ from rayrec.workflow.events import Event, Progress
 NODE_WAIT_SECONDS = 600.0
 """An autoscaler may take minutes to start a node. RAYREC_NODE_WAIT_SECONDS overrides it."""
 BUSY_AFTER_SECONDS = 10.0
+SLOW_START = 6
+"""How many times as long, where there was room at first: the job's own workers may hold it while they start."""
 
 
 def slots(cpus: float, gpus: int) -> list[int]:
@@ -38,6 +40,7 @@ class Need:
     can_grow: bool
     _met_at: float = field(default_factory=time.monotonic)
     _made_at: float = field(default_factory=time.monotonic)
+    _was_free: bool = False
     _said: str = ""
 
     def check(self, has_started: bool) -> None:
@@ -47,8 +50,9 @@ class Need:
         wanted, present = f"{count:g} {name}{'s' * (count > 1)}", f"{ray.cluster_resources().get(name, 0):g}"
         if sum(slots(self.cpus, self.gpus)) >= self.workers:
             self._met_at = now
-            is_late = not has_started and now - self._made_at > BUSY_AFTER_SECONDS
-            if is_late and self.can_grow and ray.available_resources().get(name, 0) < count:
+            is_busy = self.can_grow and not has_started and ray.available_resources().get(name, 0) < count
+            self._was_free |= not is_busy
+            if is_busy and now - self._made_at > BUSY_AFTER_SECONDS * (SLOW_START if self._was_free else 1):
                 self._say(f"Waiting for {wanted}: other work holds the cluster's {present}")
             elif self._said:
                 self._said = ""

@@ -8,7 +8,9 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import wait
 from functools import partial
@@ -59,11 +61,14 @@ def _run(mode: str, order: Json, emit: Callable[[Event], None]) -> int:
     where = {"private": "a private Ray", "attached": "this node's cluster"}.get(mode)
     journal = Journal(job, plans, where or f"the cluster job {order['cluster_job']}", emit)
 
+    told = threading.Lock()
+
     def cancel(by_signal: bool = False) -> None:
         """Work may be killed at any step, so there is nothing to wait for."""
         try:
             journal.close("cancelled")
-            emit(Ended(CANCELLED))
+            if told.acquire(blocking=False):
+                emit(Ended(CANCELLED))
             if mode == "cluster" and not by_signal:
                 wait([in_background(partial(_stop_cluster_job, order["cluster_job"]))], STOP_SECONDS)
         finally:
@@ -75,6 +80,7 @@ def _run(mode: str, order: Json, emit: Callable[[Event], None]) -> int:
     def connect() -> None:
         (start_private_ray if mode == "private" else _join_cluster)()
         hear_signals()  # Ray has put in a handler of its own.
+        warnings.simplefilter("ignore", DeprecationWarning)  # They are for rayrec's tests, and not for its log.
         from rayrec.engine.capacity import describe_cluster
 
         journal.emit(Note(describe_cluster()))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-PANELS_PER_FIGURE = 5
+PANELS_PER_FIGURE = 6
 MOST_LINES = 8
 """A measure with more parts is drawn as a map."""
 MOST_LABELS = 8

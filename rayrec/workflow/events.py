@@ -92,7 +92,7 @@ def encode(event: Event) -> str:
         case Result():
             entries = [("result", f"{event.task} {event.detector} -> {event.target}: {event.state}")]
             entries += [(word, text) for word, name in _DETAILS.items() for text in getattr(event, name)]
-            entries.append(("in all", f"{event.files} files, {event.events} events"))
+            entries.append(("in all", f"files: {event.files}, events: {event.events}"))
         case Ended():
             entries = [("fault", event.fault)] if event.fault is not None else []
             entries.append(("exit status", str(event.exit_status)))
@@ -123,7 +123,7 @@ def decode(lines: Iterable[str]) -> Iterator[Event | str]:
         elif word == "in all" and waiting:
             values = _parts(r"(\S+) (\S+) -> (.*): (.*)", waiting[0][1])
             values += [[text for own, text in waiting if own == word] for word in _DETAILS]
-            yield Result(*values, *map(int, _parts("([0-9]+) files, ([0-9]+) events", text)))
+            yield Result(*values, *map(int, _parts("files: ([0-9]+), events: ([0-9]+)", text)))
             waiting = []
         elif word == "exit status":
             yield Ended(int(text), next((text for own, text in waiting if own == "fault"), None))

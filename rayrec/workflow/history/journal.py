@@ -80,8 +80,8 @@ class Journal:
         self._emit(event)
 
     def close(self, state: Literal["cancelled", "dead"]) -> None:
-        self._add_to_log(Note(state))
         with self._lock:
+            self._add_to_log(Note(state))
             while self._open:
                 place, own = self._open.popitem()
                 self._write(replace(self._so_far(own, place), state=state), True)

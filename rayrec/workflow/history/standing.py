@@ -43,7 +43,7 @@ def _taken_on(status: S, submissions: list[Submission]) -> S:
             return replace(
                 status,
                 state=own.state,
-                why=joined(f"{own.state} since {own.started} on {own.host}: {own.stage}", status.why),
+                why=joined(f"submitted {own.started} on {own.host}: {own.stage}", status.why),
             )
         case "cancelled":
             return replace(status, state="cancelled", why=joined(f"at {own.heard}; submit again", status.why))

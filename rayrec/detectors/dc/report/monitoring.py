@@ -11,7 +11,7 @@ from rayrec.core.arrays import Array, Arrays, Json
 from rayrec.core.contract import Tally
 from rayrec.core.method import Model
 from rayrec.core.page import Paragraph, Plot, Section, Table
-from rayrec.detectors.dc.geometry import BEND_EDGES, SUPERLAYERS, WIRES
+from rayrec.detectors.dc.geometry import BEND_EDGES, SUPERLAYERS, WIRES, WIRES_PER_BIN
 from rayrec.detectors.dc.methods.held_out import HeldOut
 from rayrec.detectors.dc.monitoring import dead_wires, model_fit
 from rayrec.detectors.dc.monitoring.tally import RESIDUAL_BINS, RESIDUAL_STEP, Closure
@@ -64,7 +64,8 @@ def _missing(runs: dict[int, Arrays], total: Arrays) -> Blocks:
         height = min(1.5 + 0.2 * len(runs), 7.0)
         caption = "The same map for each run, unrolled into a row: wires 1 to 112 of each superlayer in turn."
         blocks.append(Plot("dead_regions_by_run", caption, partial(_draw_map_by_run, runs), (8.5, height)))
-    dead = [stretch_row(stretch) for stretch in sorted(dead_wires.all_stretches(total), key=astuple)]
+    stretches = (each for each in dead_wires.all_stretches(total) if each.tracks and each.width > WIRES_PER_BIN)
+    dead = [stretch_row(stretch) for stretch in sorted(stretches, key=astuple)]
     caption = (
         "Stretches of wires that are dead in all runs taken together. One that its neighbouring runs have too counts "
         f"against a run only from a width of {WIDE_STRETCH} wires."
@@ -135,7 +136,10 @@ def _draw_map(total: Arrays, figure: "Figure") -> None:
 
 
 def _draw_map_by_run(runs: dict[int, Arrays], figure: "Figure") -> None:
-    rates = np.array([_rate(counts["inferred"], counts["crossed"]) for counts in runs.values()])
+    inferred, crossed = (np.array([counts[name] for counts in runs.values()]) for name in ("inferred", "crossed"))
+    # Short runs need wider bins.
+    merged = next((n for n in (1, 4, 14) if n * crossed.mean() >= 3 * FEWEST_PER_BIN), 28)
+    rates = _rate(*(each.reshape(*each.shape[:3], -1, merged).sum(axis=-1) for each in (inferred, crossed)))
     axes, sectors = figure.subplots(), rates.shape[1]
     _show_rates(axes, rates.reshape(len(runs), -1), (0.5, 6.5, -0.5, len(runs) - 0.5))
     for edge in np.arange(1, sectors * SUPERLAYERS) / sectors:
@@ -143,7 +147,9 @@ def _draw_map_by_run(runs: dict[int, Arrays], figure: "Figure") -> None:
     _label_runs(axes.set_yticks, list(runs))
     axes.set(xlabel="Sector, with superlayers 1 to 6 within each" if sectors > 1 else "Superlayer", ylabel="Run")
     axes.tick_params(length=0)
-    figure.colorbar(axes.images[0], label="Missing, %", aspect=12, ticks=RATE_TICKS[::2], pad=0.015)
+    figure.colorbar(
+        axes.images[0], label="Missing, %", aspect=12 if len(runs) < 15 else 30, ticks=RATE_TICKS[::2], pad=0.015
+    )
 
 
 def _label_runs(set_ticks: Callable[..., object], runs: list[int]) -> None:
