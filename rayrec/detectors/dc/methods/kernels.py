@@ -82,7 +82,7 @@ def solve(a: float, b: float, c: float, da: float, db: float, dc: float) -> tupl
 
 
 @inlined
-def _row(block: Array, i: int) -> Row:
+def row_of(block: Array, i: int) -> Row:
     a, b, c = block[i], block[i + BLOCK], block[i + 2 * BLOCK]
     return a, b, c, block[i + 3 * BLOCK], block[i + 4 * BLOCK], block[i + 5 * BLOCK]
 
@@ -119,20 +119,20 @@ def complete_rows(
                 kept[i] = ZERO if empty else given[i]
                 faults[i] += np.int32(GAP + j if empty else 0 if sound else BAD_WIRE)
         for i in range(n):
-            places[i] = cell_of(frame, _row(block, i))
+            places[i] = cell_of(frame, row_of(block, i))
 
         rarity, scale = fit[6 * BLOCK :], fit[7 * BLOCK :]
         for i in range(n):
             if faults[i]:
                 cell, k = cells[np.uint64(places[i])], min(faults[i] & SUPERLAYER_BITS, 5)
-                residuals = residuals_in(cell, _row(block, i), k)
+                residuals = residuals_in(cell, row_of(block, i), k)
                 rarity[i], scale[i] = cell[table.RARITY] if cell[table.KNOWN] else UNKNOWN, sigma_scale[np.uint64(k)]
                 fit[i], fit[i + BLOCK], fit[i + 2 * BLOCK] = residuals[:3]
                 fit[i + 3 * BLOCK], fit[i + 4 * BLOCK], fit[i + 5 * BLOCK] = residuals[3:]
 
         filled, errors, misfits = block, sigma[start:], chi2[start:]
         for i in range(n):
-            wire, variance, misfit = solve(*_row(fit, i))
+            wire, variance, misfit = solve(*row_of(fit, i))
             errors[i] = scale[i] * math.sqrt(variance * (STUDENT_DOF + misfit) * np.float32(1 / (STUDENT_DOF + 2)))
             filled[i], misfits[i] = wire, misfit if rarity[i] < UNKNOWN else UNKNOWN
         _assign_status(faults[:n], rarity, filled, misfits, missing[start:], status[start:])

@@ -36,14 +36,15 @@ def track_terms(surface: Arrays, missing_share: float, with_slopes: bool) -> Tra
     cells = surface["cells"].reshape(-1, surface_table.CELL_SIZE).copy()
     cells[:, surface_table.LOG_DENSITY] = np.exp(cells[:, surface_table.LOG_DENSITY]) * cells[:, surface_table.KNOWN]
     grid, guess = surface["grid"].astype(float), surface["guess"].astype(float)
-    grids = np.array([*(grid + np.outer(grid[:, k], guess[k]) for k in range(SUPERLAYERS)), grid])
+    grids = np.array([*(grid + np.outer(grid[:, k], guess[k]) for k in range(SUPERLAYERS)), grid], np.float32)
+    shape = tuple(np.array(surface["cells"].shape[:3], np.float32))
     dof, width = surface.get("tails", TAILS)
     five, six = (math.exp(log_student_peak(dof, width, dimensions)) for dimensions in (2, 3))
     priors = np.array([five * missing_share / SUPERLAYERS] * SUPERLAYERS + [six * (1 - missing_share)])
     slopes = surface["slopes.tracks"].copy() if with_slopes else np.zeros((0, 8))
     windows = search_windows(*moments_of(_whitening(surface)))
     best = float(np.prod(1 + SLOPE_PEAK / slopes[:, -1]))
-    return TrackTerms(cells, surface["cells"].shape[:3], grids, windows, int(dof), float(width), priors, slopes, best)
+    return TrackTerms(cells, shape, grids, windows, int(dof), float(width), priors, slopes, best)
 
 
 def noise_terms(surface: Arrays, with_slopes: bool) -> NoiseTerms:

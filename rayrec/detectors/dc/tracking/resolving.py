@@ -19,7 +19,7 @@ class Resolving(NamedTuple):
     users: Array
     """Per cluster of the sector, after a first place for NONE: the rivals that hold it, or TAKEN."""
     rivals: Array
-    """The candidate behind each bit, the best first."""
+    """The candidate behind each bit, in the order of their list."""
     clashes: Array
     """Per rival: those that share a cluster with it, and itself."""
     belief: Array
@@ -77,17 +77,20 @@ def _believe(group: int, odds: Array, space: Resolving) -> None:
 @inlined
 def _rank(listed: Tracks, count: int, row: int, space: Resolving) -> int:
     """Makes the best candidates whose clusters are free the rivals, finds their clashes, and counts them."""
-    rivals, users, n = space.rivals, space.users, 0
+    rivals, users, n, worst = space.rivals, space.users, 0, 0
     for c in range(count):
         is_free = True
         for k in range(6):
             is_free &= users[_place(listed.members[c, k], row)] != TAKEN
-        if is_free:
-            place = n
-            while place > 0 and listed.odds[rivals[place - 1]] < listed.odds[c]:
-                rivals[place] = rivals[place - 1]
-                place -= 1
-            rivals[place], n = c, min(n + 1, RIVALS)
+        if is_free and n < RIVALS:
+            rivals[n], n = c, n + 1
+            worst = n - 1 if listed.odds[c] <= listed.odds[rivals[worst]] else worst
+        elif is_free and listed.odds[c] > listed.odds[rivals[worst]]:
+            for i in range(worst, RIVALS - 1):
+                rivals[i] = rivals[i + 1]
+            rivals[RIVALS - 1], lowest = c, np.inf
+            for i in range(RIVALS):
+                worst, lowest = (i, listed.odds[rivals[i]]) if listed.odds[rivals[i]] <= lowest else (worst, lowest)
     for i in range(n):
         for k in range(6):
             users[_place(listed.members[rivals[i], k], row)] |= 1 << i
@@ -103,7 +106,7 @@ def _rank(listed: Tracks, count: int, row: int, space: Resolving) -> int:
 def resolve(listed: Tracks, count: int, first: Array, space: Resolving, found: Tracks, total: int) -> int:
     """Picks tracks that share no cluster, puts them in `found` from `total` on, and gives the new total.
 
-    The rival with the highest belief is taken first. Of equals, the one with the better odds, or else the earlier.
+    The rival with the highest belief is taken first. Of equals, the earlier, which has the lower wire or id.
     """
     row, users = first[0], space.users
     for i in range(1 + first[6] - row):
@@ -123,10 +126,10 @@ def resolve(listed: Tracks, count: int, first: Array, space: Resolving, found: T
             users[i] = min(users[i], 0)
         waiting = (1 << n) - 1
         while waiting:
-            best = _lowest(waiting)
-            for i in range(best + 1, n):
-                if waiting >> i & 1 and space.belief[i] > space.belief[best] * (1 + TIE):
-                    best = i
+            best, highest, others = 0, -1.0, waiting
+            while others:
+                i, others = _lowest(others), others & others - 1
+                best, highest = (i, space.belief[i] * (1 + TIE)) if space.belief[i] > highest else (best, highest)
             c, waiting = space.rivals[best], waiting & ~space.clashes[best]
             for k in range(6):
                 found.members[total, k] = listed.members[c, k]

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from rayrec.core.arrays import Array
-from rayrec.detectors.dc.methods.kernels import affine, compiled, inlined, residuals_in, solve
+from rayrec.detectors.dc.methods.kernels import BLOCK, ONE, ZERO, affine, compiled, inlined, residuals_in, row_of, solve
 from rayrec.detectors.dc.methods.linear import MAX_MAHALANOBIS2
-from rayrec.detectors.dc.methods.surface_table import LOG_DENSITY, NO_TRACK_CHI2, Row
+from rayrec.detectors.dc.methods.surface_table import LOG_DENSITY, NO_TRACK_CHI2, OFF_THE_GRID, Row
 from rayrec.detectors.dc.tracking import terms
 from rayrec.detectors.dc.tracking.pairing import weigh_noise
 from rayrec.detectors.dc.tracking.resolving import Resolving, resolve
@@ -33,38 +33,49 @@ class Space(NamedTuple):
     gated: Array
     """By offer, combinations that await their odds. Each has PAIR_BITS for either pair of its seed and its offer."""
     sizes: Array
-    fits: Array
-    """The odds and the inferred wire of each combination of one offer."""
+    block: Array
+    places: Array
+    odds: Array
+    inferred: Array
+    """For BLOCK combinations at a time: their wires and then their residuals, their cells, odds and missing wires."""
 
     @classmethod
     def empty(cls, candidates: int) -> "Space":
-        gated = np.empty((3, GATED_AT_ONCE + terms.MOST_CLUSTERS**2), np.int64)
-        return cls(
-            Pairing.empty(),
-            Tracks.empty(candidates + 1),
-            Resolving.empty(),
-            gated,
-            np.empty(3, np.int64),
-            np.empty((2, gated.shape[1])),
-        )
+        gated = np.empty((3, GATED_AT_ONCE + terms.MOST_CLUSTERS**2), np.int64), np.empty(3, np.int64)
+        block = np.empty(6 * BLOCK, np.float32), np.empty(BLOCK, np.int32), np.empty(BLOCK), np.empty(BLOCK, np.float32)
+        return cls(Pairing.empty(), Tracks.empty(candidates + 1), Resolving.empty(), *gated, *block)
 
 
 @inlined
-def _wire_density(track: TrackTerms, w: Row, missing: int) -> tuple[float, float]:
-    """Of tracks, at these wires, and the inferred wire. A missing one is 0, and the density is integrated over it."""
+def _wire_densities(track: TrackTerms, missing: int, count: int, space: Space) -> None:
+    """Multiplies `odds` by the density of tracks at the wires in `block`, and fills `inferred`.
+
+    A missing wire is 0, and the density is integrated over it. The first and the last loop run on vectors.
+    """
+    block, places, odds, inferred = space.block, space.places, space.odds, space.inferred
     grid, (nx, ny, nz) = track.grids[missing], track.shape
-    x, y, z = affine(grid[0], w), affine(grid[1], w), affine(grid[2], w)
-    inside = (x >= 0) & (x < nx) & (y >= 0) & (y < ny) & (z >= 0) & (z < nz)
-    cell = track.cells[np.uint64(((int(x) * ny + int(y)) * nz + int(z)) * inside)]
-    a, b, c, da, db, dc = residuals_in(cell, w, min(missing, 5))
-    inferred, variance, chi2 = solve(a, b, c, da, db, dc) if missing != COMPLETE else (0.0, 1.0, a * a + b * b + c * c)
-    tail = track.dof * track.width**2 / (track.dof * track.width**2 + chi2)
-    # The power (dof + dimensions) / 2 of the tail, by the bits of that sum, is several times quicker than pow().
+    to_x, to_y, to_z = _line(grid[0]), _line(grid[1]), _line(grid[2])
+    for n in range(count):
+        w = row_of(block, n)
+        x, y, z = np.floor(affine(to_x, w)), np.floor(affine(to_y, w)), np.floor(affine(to_z, w))
+        inside = (x >= ZERO) & (x < nx) & (y >= ZERO) & (y < ny) & (z >= ZERO) & (z < nz)
+        places[n] = np.int32((x * ny + y) * nz + z if inside else np.float32(OFF_THE_GRID))
+    for n in range(count):
+        cell = track.cells[np.uint64(places[n])]
+        residuals = residuals_in(cell, row_of(block, n), min(missing, 5))
+        odds[n] *= cell[LOG_DENSITY]
+        for k in range(6):
+            block[n + k * BLOCK] = residuals[k]
+    # The power (dof + dimensions) / 2 of the tail is taken by the bits of that sum, since pow() is slow.
+    is_five, scale = np.float32(missing != COMPLETE), np.float32(track.dof * track.width**2)
     power = track.dof + (3 if missing == COMPLETE else 2)
-    root = math.sqrt(variance * (tail if power & 1 else 1.0))
-    square = tail * tail
-    root *= (tail if power & 2 else 1.0) * (square if power & 4 else 1.0) * (square * square if power & 8 else 1.0)
-    return track.priors[missing] * cell[LOG_DENSITY] * root * (chi2 <= NO_TRACK_CHI2), inferred
+    for n in range(count):
+        a, b, c, da, db, dc = row_of(block, n)
+        inferred[n], variance, chi2 = solve(a, b, c, da * is_five, db * is_five, dc * is_five)
+        tail = scale / (scale + chi2)
+        square, root = tail * tail, math.sqrt((variance if is_five else ONE) * (tail if power & 1 else ONE))
+        root *= (tail if power & 2 else ONE) * (square if power & 4 else ONE) * (square * square if power & 8 else ONE)
+        odds[n] *= root if chi2 <= np.float32(NO_TRACK_CHI2) else ZERO
 
 
 @inlined
@@ -84,18 +95,14 @@ def _slope_density(track: TrackTerms, seen: Seen, members: Members, w: Row, miss
 def _around(region: int, others: tuple[T, ...], inner: T, outer: T) -> tuple[T, ...]:
     """Six values in the order of the superlayers, from a region's two and the other regions' four."""
     a, b, c, d = others
-    return (
-        (inner, outer, a, b, c, d)
-        if region == 0
-        else (a, b, inner, outer, c, d)
-        if region == 1
-        else (a, b, c, d, inner, outer)
-    )
+    if region == 0:
+        return inner, outer, a, b, c, d
+    return (a, b, inner, outer, c, d) if region == 1 else (a, b, c, d, inner, outer)
 
 
 @inlined
 def _line(weights: Array) -> Row:
-    """A row of `windows` as a tuple, which stays in registers."""
+    """A row of weights as a tuple, which stays in registers."""
     return weights[0], weights[1], weights[2], weights[3], weights[4], weights[5], weights[6]
 
 
@@ -115,23 +122,20 @@ def _gate(windows: Array, wire: Array, first: Array, region: int, seed: int, spa
     pairs = np.uint64(starts[1]), np.uint64(starts[2] if region == 1 else 0)
     inners = outers = sixes = np.uint64(0)
     for p in range(max(seed >> PAIR_BITS, starts[one]), starts[one + 1]):
-        for q in range(starts[other], starts[other + 1]):
-            code = p << PAIR_BITS | q
-            if code < seed:
-                continue
+        w = wire[inner[p]], wire[outer[p]], 0.0, 0.0, 0.0, 0.0
+        left = MAX_MAHALANOBIS2 - affine(z0, w) ** 2 - affine(z1, w) ** 2
+        part = affine(z2, w), affine(z3, w), affine(z_inner, w), affine(z_outer, w), affine(z_sixth, w)
+        for q in range(np.uint64(max(seed - (p << PAIR_BITS), starts[other])), np.uint64(starts[other + 1])):
+            code = p << PAIR_BITS | np.int64(q)
             if max(inners, outers, sixes) >= GATED_AT_ONCE:
                 space.sizes[0], space.sizes[1], space.sizes[2] = inners, outers, sixes
                 return code
-            w = wire[inner[p]], wire[outer[p]], wire[inner[q]], wire[outer[q]], 0.0, 0.0
-            room = MAX_MAHALANOBIS2 - affine(z0, w) ** 2 - affine(z1, w) ** 2 - affine(z2, w) ** 2 - affine(z3, w) ** 2
+            c, d = wire[np.uint64(inner[q])], wire[np.uint64(outer[q])]
+            room = left - (part[0] + z2[2] * c) ** 2 - (part[1] + z3[2] * c + z3[3] * d) ** 2
             if room < 0:
                 continue
-            seeded, to_inner, to_outer, to_sixth = (
-                code << PAIR_BITS,
-                affine(z_inner, w),
-                affine(z_outer, w),
-                affine(z_sixth, w),
-            )
+            seeded, to_inner = code << PAIR_BITS, part[2] + z_inner[2] * c + z_inner[3] * d
+            to_outer, to_sixth = part[3] + z_outer[2] * c + z_outer[3] * d, part[4] + z_sixth[2] * c + z_sixth[3] * d
             for i in range(low, middle):
                 gated[0, inners] = seeded | np.int64(i - low)
                 inners += np.uint64((to_inner + z_inner[4] * wire[i]) ** 2 <= room)
@@ -178,26 +182,27 @@ def _weigh(
     count: int,
     space: Space,
 ) -> int:
-    """Adds the gated combinations of one offer whose odds are at least `least` to the list, and gives its new count.
-
-    The first loop has no branch, so that the processor can work on several combinations at once.
-    """
-    codes, listed, (odds, inferred) = space.gated[offer], space.listed, (space.fits[0], space.fits[1])
-    missing, kept = COMPLETE if offer == 2 else 2 * region + 1 - offer, np.uint64(0)
-    for n in range(space.sizes[offer]):
-        _, w, noise = _combination(codes[n], region, offer, seen.wire, first, space.pairing)
-        density, inferred[n] = _wire_density(track, w, missing)
-        odds[n] = rate * density / noise
-    for n in range(space.sizes[offer]):
-        codes[kept], odds[kept], inferred[kept] = codes[n], odds[n], inferred[n]
-        kept += np.uint64(odds[n] * track.best_slopes >= least)
-    for m in range(kept):
-        members, w, _ = _combination(codes[m], region, offer, seen.wire, first, space.pairing)
-        total = odds[m] * _slope_density(track, seen, members, w, missing, inferred[m])
-        if total >= least and count < len(listed.odds):
+    """Adds the gated combinations of one offer whose odds are at least `least` to the list, and gives its new count."""
+    listed, odds, inferred = space.listed, space.odds, space.inferred
+    missing = COMPLETE if offer == 2 else 2 * region + 1 - offer
+    for start in range(0, space.sizes[offer], BLOCK):
+        codes, size, kept = space.gated[offer, start:], min(space.sizes[offer] - start, BLOCK), np.uint64(0)
+        for n in range(size):
+            _, w, noise = _combination(codes[n], region, offer, seen.wire, first, space.pairing)
+            odds[n] = rate * track.priors[missing] / noise
             for k in range(6):
-                listed.members[count, k] = members[k]
-            listed.odds[count], count = total, count + 1
+                space.block[n + k * BLOCK] = w[k]
+        _wire_densities(track, missing, size, space)
+        for n in range(size):
+            codes[kept], odds[kept], inferred[kept] = codes[n], odds[n], inferred[n]
+            kept += np.uint64(odds[n] * track.best_slopes >= least)
+        for m in range(kept):
+            members, w, _ = _combination(codes[m], region, offer, seen.wire, first, space.pairing)
+            total = odds[m] * _slope_density(track, seen, members, w, missing, inferred[m])
+            if total >= least and count < len(listed.odds):
+                for k in range(6):
+                    listed.members[count, k] = members[k]
+                listed.odds[count], count = total, count + 1
     return count
 
 

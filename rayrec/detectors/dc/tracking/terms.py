@@ -37,7 +37,7 @@ class TrackTerms(NamedTuple):
 
     cells: Array
     """As stored, but with the density in place of its logarithm, and 0 where the surface is unknown."""
-    shape: tuple[int, ...]
+    shape: tuple[float, ...]
     grids: Array
     windows: Array
     dof: int
