@@ -19,7 +19,7 @@ from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.method import Method, Network
 from rayrec.core.settings import Training
 from rayrec.detectors.psd.methods.paper_networks import PAPER_TRAINING
-from rayrec.detectors.psd.simulator import BeamTest
+from rayrec.detectors.psd.simulator.beam_test import BeamTest
 
 PEERS = {"inkan as it comes": {}, 'inkan with `basis_mode="dense"`': {"basis_mode": "dense"}}
 PEER_ROWS = 1024

@@ -11,7 +11,7 @@ from benchmarks.measure import ROOT, on_cores, python, require_two_cores
 from benchmarks.table import Row, compare
 from benchmarks.throughput import RATE, warm_up
 from rayrec.cli.starters import write_demo
-from rayrec.detectors.psd.simulator import BeamTest
+from rayrec.detectors.psd.simulator.beam_test import BeamTest
 from tests.servers import two_nodes
 
 

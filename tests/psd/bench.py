@@ -10,8 +10,8 @@ from rayrec.core.method import Model
 from rayrec.core.split import Sample
 from rayrec.detectors.psd import DETECTOR
 from rayrec.detectors.psd.reconstruction import BarReconstructor
-from rayrec.detectors.psd.settings import BarSimulate, BarTrain
-from rayrec.detectors.psd.simulator import BeamTest
+from rayrec.detectors.psd.simulator.settings import BarSimulate, BarTrain
+from rayrec.detectors.psd.simulator.beam_test import BeamTest
 from rayrec.io.readers import table_batches
 from tests.fitting import fit
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from rayrec.core.errors import DataError
 from rayrec.detectors.psd.inputs.runs import Tracks
-from rayrec.detectors.psd.settings import BarSimulate
-from rayrec.detectors.psd.simulator import BeamTest
+from rayrec.detectors.psd.simulator.settings import BarSimulate
+from rayrec.detectors.psd.simulator.beam_test import BeamTest
 from rayrec.detectors.psd.triggers.matching import UNMATCHED, match_triggers
 
 TRIGGERS = 6000

@@ -1,12 +1,11 @@
-"""A bar's channels, and the columns that hold their signals in selected rows."""
+"""A bar's channels, and where it lies."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
-from rayrec.core.arrays import Array, Json, column
+from rayrec.core.arrays import Array, Json
 
 
 @dataclass(frozen=True)
@@ -15,6 +14,18 @@ class Bar:
 
     names: tuple[str, ...]
     positions: tuple[float, ...]
+    times: dict[str, str] = field(default_factory=dict, hash=False)
+    low_gain: dict[str, str] = field(default_factory=dict, hash=False)
+    """Like `times`: a column for each channel that has one."""
+    ends: list[float] | None = field(default=None, hash=False)
+    """Where hits can lie, if the job says."""
+    name: str = ""
+    index: int = 0
+    axis: str = "x"
+    """The tracker's coordinate along which it lies."""
+    centre: float = 0.0
+    """Where its axis is in the other coordinate."""
+    half_width: float | None = None
 
     @classmethod
     def of(cls, channels: dict[str, float]) -> Self:
@@ -22,11 +33,27 @@ class Bar:
 
     @classmethod
     def from_layout(cls, layout: Json) -> Self:
-        return cls(tuple(layout["channels"]), tuple(layout["positions"]))
+        others = {key: value for key, value in layout.items() if key not in ("channels", "positions")}
+        return cls(tuple(layout["channels"]), tuple(layout["positions"]), **others)
 
     @property
     def layout(self) -> Json:
-        return {"channels": list(self.names), "positions": list(self.positions)}
+        plain = asdict(Bar(self.names, self.positions))
+        others = {key: value for key, value in asdict(self).items() if value != plain[key]}
+        return {"channels": list(self.names), "positions": list(self.positions)} | others
+
+    @property
+    def label(self) -> str:
+        """What goes before a message about it."""
+        return f"bar {self.name}: " if self.name else ""
+
+    def along_and_across(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """From the tracker's coordinates to the position along the bar and the distance from its axis."""
+        return (x, y - self.centre) if self.axis == "x" else (y, x - self.centre)
+
+    def distances(self, x: Array) -> Array:
+        """From each channel to each x."""
+        return np.asarray(abs(x - np.array(self.positions)[:, None]))
 
     @property
     def span(self) -> float:
@@ -65,23 +92,6 @@ class Bar:
         left, right = (np.maximum(signals[side].sum(axis=0), 1e-30) for side in self.sides)
         return np.asarray(left.astype(np.float64) / right)
 
-    def readings(self, table: pa.Table) -> Array:
-        return np.stack([column(table, name) for name in self.names])
-
-
-def signal_columns(signals: Array) -> dict[str, Array]:
-    return {f"signal_{channel}": values for channel, values in enumerate(signals)}
-
-
-def signals_of(rows: pa.Table) -> Array:
-    """The pedestal-subtracted signals of selected rows."""
-    count = sum(name.startswith("signal_") for name in rows.column_names)
-    return np.stack([column(rows, f"signal_{channel}") for channel in range(count)])
-
-
-def passes_paper_cuts(rows: pa.Table) -> Array:
-    return column(rows, "paper_cuts") > 0
-
 
 def as_column(values: object) -> Array:
     """A value per channel, shaped to combine with an array of signals."""
@@ -91,7 +101,3 @@ def as_column(values: object) -> Array:
 def thresholds(calibration: Json) -> Array:
     """A channel that need not fire has none."""
     return as_column([-np.inf if level is None else level for level in calibration["thresholds"]])
-
-
-def ceilings(calibration: Json) -> Array:
-    return as_column([np.inf if level is None else level for level in calibration["saturation"]])

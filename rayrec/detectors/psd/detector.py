@@ -1,74 +1,103 @@
-"""The bar's side of the detector contract."""
+"""The bars' side of the detector contract."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
 import pyarrow as pa
 
 from rayrec.core.arrays import Json
-from rayrec.core.contract import Conditions, Detector, Reconstructor, Tally, TrainingRecord
+from rayrec.core.contract import (
+    Conditions,
+    Contender,
+    Detector,
+    EvaluationRecord,
+    Reconstructor,
+    Review,
+    Scorecard,
+    Scorer,
+    Tally,
+    TrainingRecord,
+)
 from rayrec.core.inputs import InputKind
-from rayrec.core.method import Model
+from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
+from rayrec.core.quality import Fault
 from rayrec.core.split import Sample
-from rayrec.detectors.psd import simulator
-from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.calibration.survey import calibrate, survey
-from rayrec.detectors.psd.inputs.conditions import pedestals_of, read_conditions
-from rayrec.detectors.psd.inputs.runs import TRACK_COLUMNS
+from rayrec.detectors.psd.calibration.survey import survey
+from rayrec.detectors.psd.calibration.thresholds import calibrate
+from rayrec.detectors.psd.inputs.channel_map import plane_of, training_plane
+from rayrec.detectors.psd.inputs.conditions import given_for, read_conditions
+from rayrec.detectors.psd.inputs.runs import TRACKER
+from rayrec.detectors.psd.inputs.tracker import Tracker
 from rayrec.detectors.psd.methods import evaluation, fitting
+from rayrec.detectors.psd.plane import Plane
+from rayrec.detectors.psd.quality import verdict
 from rayrec.detectors.psd.quality.model_summary import model_summary, model_warnings
-from rayrec.detectors.psd.quality.run_warnings import run_warnings
-from rayrec.detectors.psd.reconstruction import BarReconstructor
+from rayrec.detectors.psd.quality.scoring import PlaneScorer
+from rayrec.detectors.psd.reconstruction import PlaneReconstructor
 from rayrec.detectors.psd.selection import steps
-from rayrec.detectors.psd.settings import BarReconstruct, BarSimulate, BarTrain
+from rayrec.detectors.psd.selection.review import review
+from rayrec.detectors.psd.settings import BarEvaluate, BarReconstruct, BarTrain, WithTruth
+from rayrec.detectors.psd.simulator import files
+from rayrec.detectors.psd.simulator.settings import BarSimulate
 
 
-def _floats(names: Sequence[str]) -> InputKind:
-    return InputKind(dict.fromkeys(names, pa.float32()))
+def _inputs_with_truth(settings: WithTruth, plane: Plane) -> Mapping[str, InputKind]:
+    daq = InputKind(plane.columns)
+    if settings.truth == "column":
+        lengths = ("x", "y") if any(bar.half_width for bar in plane.bars) else ("x",)
+        daq = replace(daq, required=plane.columns | dict.fromkeys(lengths, pa.float32()), lengths=lengths)
+    return {"daq": daq} | ({"tracker": TRACKER} if settings.inputs.tracker else {})
 
 
 class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
     title = "Scintillator bar"
-    algorithm = 1
+    algorithm = 2
     whole_runs = True
+    side_inputs = ("tracker",)
     simulate_settings = BarSimulate
     train_settings = BarTrain
     reconstruct_settings = BarReconstruct
+    evaluate_settings = BarEvaluate
 
-    simulated_files = staticmethod(simulator.simulated_files)
-    simulate = staticmethod(simulator.simulate)
+    simulated_files = staticmethod(files.simulated_files)
+    simulate = staticmethod(files.simulate)
     survey = staticmethod(survey)
+    calibrate = staticmethod(calibrate)
     select = staticmethod(steps.select)
     method_names = staticmethod(fitting.method_names)
-    fits = staticmethod(fitting.fits)
+    test_events = staticmethod(evaluation.test_events)
     model_summary = staticmethod(model_summary)
     model_warnings = staticmethod(model_warnings)
-    run_warnings = staticmethod(run_warnings)
+    measures = staticmethod(verdict.measures)
 
     def layout(self, settings: BarTrain) -> Json:
-        return Bar.of(settings.bar.channels).layout
+        return plane_of(settings.bar).layout
 
     def training_inputs(self, settings: BarTrain) -> Mapping[str, InputKind]:
-        channels = list(settings.bar.channels)
-        if settings.truth == "column":
-            return {"daq": _floats([*channels, "x", *(["y"] if settings.bar.half_width else [])])}
-        return {"daq": _floats(channels)} | ({"tracker": _floats(TRACK_COLUMNS)} if settings.inputs.tracker else {})
+        return _inputs_with_truth(settings, plane_of(settings.bar))
 
     def reconstruction_inputs(self, layout: Json) -> Mapping[str, InputKind]:
-        return {"daq": _floats(layout["channels"])}
+        plane = Plane.from_layout(layout)
+        return {"daq": InputKind(plane.columns, window=plane.window)}
 
     def recognised_inputs(self) -> Mapping[str, InputKind]:
-        return {"tracker": _floats(TRACK_COLUMNS), "daq": InputKind({})}
+        return {"tracker": TRACKER, "daq": InputKind({})}
 
-    def conditions(self, settings: BarTrain | BarReconstruct, layout: Json) -> Conditions:
-        return read_conditions(settings, Bar.from_layout(layout))
+    def conditions(self, settings: WithTruth, layout: Json) -> Conditions:
+        return read_conditions(settings, Plane.from_layout(layout))
 
     def check_run(self, conditions: Conditions, run: int) -> None:
-        pedestals_of(conditions, run)
+        for key in ("pedestals", "gains"):
+            given_for(conditions, key, run)
 
-    def calibrate(self, settings: BarTrain, conditions: Conditions, surveys: Sequence[Any]) -> Json:
-        return calibrate(settings, surveys)
+    def review(
+        self, settings: BarTrain, conditions: Conditions, calibration: Json, sample: Sample, runs: Mapping[int, Tally]
+    ) -> Review:
+        return review(settings, training_plane(settings, conditions), calibration, sample, runs)
+
+    def fits(self, settings: BarTrain, calibration: Json, sample: Sample) -> dict[str, Method]:
+        return fitting.fits(settings, plane_of(settings.bar), calibration, sample)
 
     def evaluate(self, settings: BarTrain, model: Model, sample: Sample) -> dict[str, dict[str, float]]:
         return evaluation.evaluate(model, sample)
@@ -81,9 +110,24 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
     def reconstructor(
         self, settings: BarReconstruct, conditions: Conditions, model: Model, method: str
     ) -> Reconstructor:
-        return BarReconstructor(model, method, conditions, "cuda" if settings.gpus else None)
+        tracker = Tracker(settings, conditions, model.calibration) if settings.inputs.tracker else None
+        return PlaneReconstructor(model, method, conditions, tracker, "cuda" if settings.gpus else None)
+
+    def faults(self, model: Model, tally: Tally, neighbours: Sequence[Tally]) -> list[Fault]:
+        return verdict.faults(model, tally)
 
     def monitor(self, runs: Mapping[int, Tally], model_of: Callable[[int], Model]) -> list[Section]:
         from rayrec.detectors.psd.report.monitoring import monitoring_sections
 
         return monitoring_sections(runs, model_of)
+
+    def evaluation_inputs(self, settings: BarEvaluate, layout: Json) -> Mapping[str, InputKind]:
+        return _inputs_with_truth(settings, Plane.from_layout(layout))
+
+    def scorer(self, settings: BarEvaluate, contenders: Mapping[str, Contender]) -> Scorer:
+        return PlaneScorer(settings, contenders)
+
+    def scorecard(self, settings: BarEvaluate, record: EvaluationRecord) -> Scorecard:
+        from rayrec.detectors.psd.report.scorecard import scorecard
+
+        return scorecard(settings, record)

@@ -4,12 +4,34 @@ import numpy as np
 from numpy import float32
 
 from rayrec.core.arrays import Array
+from rayrec.core.inputs import ABSENT
 from rayrec.detectors.psd.answer import Status
 from rayrec.networks.vector_math import exp, kernel, log
 
 LEAST_LIGHT = float32(1e-12)
-MOST_NARROWING_EXCESS = float32(0.7)
-"""More light earns a tighter test only up to twice the usual, since the curves' own errors do not shrink."""
+CELL = 32
+STATUSES = len(Status)
+
+
+@kernel
+def fill_signals(readings: Array, pedestal: float32, polarity: float32, signals: Array) -> None:
+    """Of one channel. A channel that a zero-suppressed event does not list had no signal."""
+    for event in range(len(signals)):
+        signals[event] = float32(0) if readings[event] == float32(ABSENT) else polarity * (readings[event] - pedestal)
+
+
+@kernel
+def cell_limits(signals: Array) -> Array:
+    """The least and the most of one channel's signals in each whole CELL of events, with negative ones taken as 0."""
+    bits = signals.view(np.int32)  # They are in the order of the positive floats, and LLVM vectorises their minimum.
+    limits = np.empty((2, len(signals) // CELL), np.int32)
+    for cell in range(limits.shape[1]):
+        least, most = np.int32(2**31 - 1), np.int32(0)
+        for event in range(CELL):
+            value = bits[np.uintp(cell * CELL + event)]
+            least, most = min(least, value), max(most, value)
+        limits[0, cell], limits[1, cell] = max(least, 0), most
+    return limits.view(float32)
 
 
 @kernel
@@ -42,34 +64,13 @@ def bound_outputs(x: Array, log_sigma: Array, limits: Array) -> None:
 
 
 @kernel
-def nearest_nodes(features: Array, means: Array, inverse_widths: Array) -> Array:
-    """For each event, the column of `means` with the lowest chi2 = Σ ((pattern − mean) / width)² over channels."""
-    nodes, chi2 = np.empty(features.shape[1], np.intp), np.empty(means.shape[1], float32)
-    bits = chi2.view(np.int32)  # They are in the floats' order, and LLVM vectorises their minimum, unlike argmin.
-    for event in range(len(nodes)):
-        chi2[:] = 0
-        for channel in range(len(inverse_widths)):
-            value, mean, weight = features[channel, event], means[channel], inverse_widths[channel]
-            for node in range(len(chi2)):
-                pull = (value - mean[node]) * weight[node]
-                chi2[node] += pull * pull
-        least, nearest = bits[0], np.int32(len(bits))
-        for node in range(len(bits)):
-            least = min(least, bits[node])
-        for node in range(len(bits)):
-            nearest = min(nearest, np.int32(node if bits[node] == least else len(bits)))
-        nodes[event] = nearest
-    return nodes
-
-
-@kernel
 def misfit(features: Array, x: Array, constants: Array, means: Array, inverse_widths: Array) -> Array:
     """At the grid node nearest to x (mm): chi2 = Σ ((pattern − mean) / width)² · exp(2 · narrowing · excess),
     and excess = ln(light / usual light).
 
-    `constants` are the grid's first position, its nodes per mm, and the power by which light narrows the widths.
+    `constants` are the grid's first position, its nodes per mm, and the light model's `narrowing` and `narrowest`.
     """
-    first, per_mm, narrowing = constants
+    first, per_mm, narrowing, narrowest = constants
     nodes, last = np.empty(len(x), np.uint32), float32(means.shape[1] - 1)
     for event in range(len(x)):
         place = (x[event] - first) * per_mm + float32(0.5)
@@ -86,31 +87,36 @@ def misfit(features: Array, x: Array, constants: Array, means: Array, inverse_wi
     for event in range(len(x)):
         excess[event] = values[event] - mean[nodes[event]]
     for event in range(len(x)):
-        power = float32(2) * narrowing * min(excess[event], MOST_NARROWING_EXCESS)
-        size = abs(power)
-        growth = float32(1) + size * (float32(1) + size * (float32(1 / 2) + size * float32(1 / 6)))  # exp(size)
-        chi2[event] *= growth if power > 0 else float32(1) / growth
+        chi2[event] *= exp(float32(2) * narrowing * min(excess[event], narrowest))
     return found
 
 
 @kernel
-def statuses(signals: Array, thresholds: Array, x: Array, chi2: Array, excess: Array, limits: Array) -> Array:
-    """`limits` are the least and most excess, the most chi2, the least and most x, and the least total signal."""
-    dimmest, brightest, most_chi2, first, last, least_total = limits
-    total, silent = np.zeros(len(x), float32), np.zeros(len(x), np.int32)
+def statuses(signals: Array, thresholds: Array, fit: tuple[Array, Array, Array], usual: Array, limits: Array) -> Array:
+    """`fit` is x, chi2 and the excess. `usual` has rows of the least and most excess of single particles.
+
+    `limits` are the most chi2, the least and most x, the least total signal, and whether a pattern can be odd.
+    """
+    (x, chi2, excess), (most_chi2, first, last, least_total, can_be_odd) = fit, limits
+    total, (silent, is_usual) = np.zeros(len(x), float32), np.zeros((2, len(x)), np.int32)
     for channel in range(len(signals)):
         signal, threshold = signals[channel], thresholds[channel]
         for event in range(len(x)):
             total[event] += signal[event]
             silent[event] += signal[event] <= threshold
-    # Two channels have only a ratio, which can be odd only by belonging to no scanned position.
-    when_odd = np.int8(Status.odd_pattern.value if len(signals) > 2 else Status.out_of_range.value)
-    half, found = np.int32(len(signals) // 2), np.empty(len(x), np.int8)
+    for least, most in usual:
+        for event in range(len(x)):
+            is_usual[event] |= (excess[event] >= least) & (excess[event] <= most)
+    when_odd = np.int8(Status.odd_pattern.value if can_be_odd else Status.out_of_range.value)
+    when_bright_and_odd = np.int8(Status.pile_up.value if can_be_odd else Status.high_light.value)
+    half, dimmest, found = np.int32(len(signals) // 2), usual[0, 0], np.empty(len(x), np.int8)
     for event in range(len(x)):
-        status = np.int8(Status.ok.value) if chi2[event] <= most_chi2 else when_odd
+        is_odd = not chi2[event] <= most_chi2
+        status = when_odd if is_odd else np.int8(Status.ok.value)
         status = np.int8(Status.out_of_range.value) if (x[event] < first) | (x[event] > last) else status
-        status = np.int8(Status.low_light.value) if excess[event] < dimmest else status
-        status = np.int8(Status.high_light.value) if excess[event] > brightest else status
+        when_bright = when_bright_and_odd if is_odd else np.int8(Status.high_light.value)
+        when_unusual = np.int8(Status.low_light.value) if excess[event] < dimmest else when_bright
+        status = status if is_usual[event] else when_unusual
         fits = status == Status.ok.value
         when_silent = np.int8(Status.weak_channel.value) if fits else np.int8(Status.dead_channel.value)
         status = when_silent if silent[event] > 0 else status
@@ -121,14 +127,14 @@ def statuses(signals: Array, thresholds: Array, x: Array, chi2: Array, excess: A
 
 
 @kernel
-def count_positions(x: Array, status: Array, first: float, last: float, bins: int) -> Array:
-    """A histogram of the positions with status `ok`."""
-    start, per_mm, places = float32(first), float32(bins / (last - first)), np.empty(len(x), np.uint16)
+def count_answers(x: Array, status: Array, first: float, last: float, counts: Array) -> None:
+    """Counts each status and, after those, the positions with status `ok` in even bins from `first` to `last`."""
+    bins, places = len(counts) - STATUSES, np.empty(len(x), np.uint16)
+    start, per_mm = float32(first), float32(bins / (last - first))
     for event in range(len(x)):  # A loop of its own, so that it has no branches.
         place = (x[event] - start) * per_mm
         counted = (status[event] == Status.ok.value) & (place >= 0) & (place < float32(bins))
-        places[event] = np.int32(place if counted else float32(bins))
-    counts = np.zeros(bins + 1, np.int64)
+        places[event] = np.int32(place + float32(STATUSES) if counted else float32(status[event]))
     for place in places:
         counts[place] += 1
-    return counts[:bins]
+    counts[Status.ok.value] += counts[STATUSES:].sum()

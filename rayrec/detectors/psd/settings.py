@@ -1,37 +1,34 @@
 """The keys of a scintillator bar's job documents. Lengths are in mm."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    Field,
+    Discriminator,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
-    PositiveInt,
+    Tag,
     field_validator,
     model_validator,
 )
 
 from rayrec.core.errors import suggest
+from rayrec.core.input_settings import Input, SideTable
 from rayrec.core.settings import (
-    Input,
+    EvaluateSettings,
     Inputs,
-    Location,
     ReconstructSettings,
     Settings,
-    SimulateSettings,
     TrainSettings,
 )
 
-DEFAULT_METHOD = "lightnet"
-METHODS = (DEFAULT_METHOD, "ratio", "mlp", "kan")
+METHODS = ("lightnet", "likelihood", "ratio", "mlp", "kan")
 MOST_CHANNELS = 128
 HERD_CHANNELS = {"ch1": -150.0, "ch2": -120.0, "ch3": -90.0, "ch11": 150.0, "ch12": 120.0, "ch13": 90.0}
 
 
-def _check_channels(channels: dict[str, float]) -> dict[str, float]:
+def check_channels(channels: dict[str, float]) -> dict[str, float]:
     if len(set(channels.values())) < 2:
         raise ValueError("a bar needs channels at two or more different positions")
     if len(channels) > MOST_CHANNELS:
@@ -46,32 +43,54 @@ def _check_channels(channels: dict[str, float]) -> dict[str, float]:
     return channels
 
 
-Channels = Annotated[dict[str, float], AfterValidator(_check_channels)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Channels = Annotated[dict[str, float], AfterValidator(check_channels)]
 
 
-def check_covers(key: str, values: object, channels: list[str]) -> None:
-    """A setting that is given per channel must name each channel, and no other."""
+def _is_a_file(value: Any) -> str:
+    is_file = isinstance(value, str | SideTable) or (isinstance(value, dict) and isinstance(value.get("path"), str))
+    return "[file]" if is_file else "[numbers]"
+
+
+_File = Annotated[SideTable, Tag("[file]")]
+ByChannel = Annotated[_File | Annotated[dict[str, float], Tag("[numbers]")], Discriminator(_is_a_file)]
+
+
+def check_covers(key: str, values: object, channels: list[str], all_of_them: bool = True) -> None:
+    """A setting that is given per channel must name no other."""
     if not isinstance(values, dict):
         return
     if unknown := [name for name in values if name not in channels]:
         raise ValueError(f"{key} names the unknown channel '{unknown[0]}'; {suggest(unknown[0], channels)}")
-    if missing := [name for name in channels if name not in values]:
+    if missing := [name for name in channels if name not in values and all_of_them]:
         raise ValueError(f"{key} has no value for the channel '{missing[0]}'")
 
 
 class BarCalibration(Settings):
     """What may change between training and reconstruction."""
 
-    pedestals: Location | dict[str, float] | None = None
+    pedestals: ByChannel | None = None
     """A pedestal run, a path with `{run}`, a table with a `run` column, or a number per channel."""
+    gains: ByChannel | None = None
+    """Known gains, as multiples of those in training, given as pedestals are. 0 leaves a channel out."""
+    tracker_distance: float | None = None
+    """From the plane of the tracks' `x0` and `y0` to the bar, in mm along the beam. Left out: as in training."""
+    offset_x: float | None = None
+    """Added to a track's x, in mm. Left out: as in training."""
+    offset_y: float | None = None
+    """Added to a track's y, in mm. Left out: as in training."""
 
 
 class BarSettings(BarCalibration):
-    """The bar, and where it stands in the beam."""
+    """The bar or the plane of bars, and where it stands in the beam."""
 
-    channels: Channels
-    """Each channel's name, and its position along the bar in mm."""
+    channels: Annotated[_File | Annotated[Channels, Tag("[numbers]")], Discriminator(_is_a_file)]
+    """Each channel's name, and its position along the bar in mm; or a channel map, for a plane of bars."""
+    times: dict[str, str] | None = None
+    """For each channel that has one, the column with its time, in any unit."""
+    low_gain: dict[str, str] | None = None
+    """For each channel that has one, the column with its low-gain reading."""
+    ends: tuple[float, float] | None = None
+    """Where hits can lie, in mm along the bar. Left out: the span of the sensors and the scan."""
     saturation: float | dict[str, float] | None = None
     """The raw reading at which a channel saturates. Left out: found from the data."""
     tracker_distance: float = 0.0
@@ -81,7 +100,25 @@ class BarSettings(BarCalibration):
     offset_y: float = 0.0
     """Added to a track's y, in mm, to give the distance from the bar's axis."""
     half_width: PositiveFloat | None = None
-    """Train on events within this many mm of the bar's axis. Left out: on all."""
+    """Train on events within this many mm of the bar's axis. Left out: on all, or as the channel map says."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.ends and self.ends[0] >= self.ends[1]:
+            raise ValueError("ends: the first must be less than the second")
+        if not isinstance(self.channels, dict):
+            if self.times or self.low_gain:
+                raise ValueError("with a channel map, `time` and `low_gain` are columns of that map")
+            return self
+        columns = list(self.channels)
+        for key, named in (("times", self.times), ("low_gain", self.low_gain)):
+            check_covers(key, named, list(self.channels), all_of_them=False)
+            columns += (named or {}).values()
+        if twice := [name for name in columns if columns.count(name) > 1]:
+            raise ValueError(f"the column '{twice[0]}' is named twice")
+        if self.times and len(self.times) < 2:
+            raise ValueError("times: only differences count, so two or more channels need one")
+        return self
 
 
 class CutSettings(Settings):
@@ -111,27 +148,37 @@ class CutSettings(Settings):
 class BarInputs(Inputs):
     daq: Input
     """Raw readings: `event` and a column per channel."""
-
-
-class BarTrainingInputs(BarInputs):
     tracker: Input | None = None
-    """A track per trigger: `event, x0, y0, slope_x, slope_y, chi2`."""
+    """A track per trigger: `event, x0, y0`, and any of `slope_x, slope_y, chi2`."""
 
 
-class BarTrain(TrainSettings):
+class WithTruth(Settings):
     """True positions come from the tracker, or else the run table, or else an `x` column of the DAQ files."""
 
-    inputs: BarTrainingInputs
-    bar: BarSettings
-    run_table: Location | None = None
+    inputs: BarInputs
+    bar: BarCalibration = BarCalibration()
+    """What has changed since training."""
+    run_table: SideTable | None = None
     """A table of `run` and the beam's `x`; or, with a tracker, of `run`, `shift_x` and `shift_y`, added to tracks."""
+
+    @property
+    def truth(self) -> Literal["tracker", "run_table", "column"]:
+        return "tracker" if self.inputs.tracker else "run_table" if self.run_table else "column"
+
+
+class BarTrain(WithTruth, TrainSettings):
+    """True positions come from the tracker, or else the run table, or else an `x` column of the DAQ files."""
+
+    bar: BarSettings
     cuts: CutSettings = CutSettings()
     held_out: Literal["quick", "all", "none"] = "quick"
     """Which methods are fitted again without some scan points, for the report: `quick` leaves out `mlp` and `kan`."""
 
     @property
-    def truth(self) -> Literal["tracker", "run_table", "column"]:
-        return "tracker" if self.inputs.tracker else "run_table" if self.run_table else "column"
+    def default_method(self) -> str:
+        """The network is quicker, but knows only one bar's signals, in one gain range."""
+        is_plain = isinstance(self.bar.channels, dict) and not (self.bar.times or self.bar.low_gain)
+        return "lightnet" if is_plain else "likelihood"
 
     @field_validator("methods")
     @classmethod
@@ -142,6 +189,8 @@ class BarTrain(TrainSettings):
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
+        if not isinstance(self.bar.channels, dict):  # A channel map is checked once it has been read.
+            return self
         channels = list(self.bar.channels)
         check_covers("bar.pedestals", self.bar.pedestals, channels)
         check_covers("bar.saturation", self.bar.saturation, channels)
@@ -149,63 +198,18 @@ class BarTrain(TrainSettings):
         return self
 
 
-class BarReconstruct(ReconstructSettings):
-    inputs: BarInputs
-    bar: BarCalibration = BarCalibration()
-    """Newer pedestals than the model's own."""
+class BarReconstruct(WithTruth, ReconstructSettings):
+    """A tracker is not needed. Where there is one, its tracks measure the gains."""
 
-
-class BarSimulate(SimulateSettings):
-    """A position scan, a pedestal run and an evenly lit run. The defaults resemble the HERD prototype."""
-
-    channels: Channels = HERD_CHANNELS
-    """Each channel's name, and its position along the bar in mm."""
-    scan: tuple[float, float] | None = None
-    """The first and last beam position, in mm. Left out: from the first channel to the last."""
-    scan_points: Annotated[int, Field(ge=2, le=10_000)] = 21
-    """Evenly spaced beam positions, a run each."""
-    first_run: NonNegativeInt = 101
-    """The number of the scan's first run. The evenly lit run follows the last."""
-    events: PositiveInt = 1500
-    """Triggers per scan point."""
-    flood_events: PositiveInt = 20_000
-    """Triggers in the evenly lit run."""
-    beam_width: tuple[NonNegativeFloat, NonNegativeFloat] = (3.0, 9.0)
-    """The beam spot's σ along and across the bar, in mm."""
-    half_widths: tuple[PositiveFloat, PositiveFloat] = (15.0, 25.0)
-    """Half the width of the trapezoid's top and bottom, in mm."""
-    attenuation_length: PositiveFloat = 370.0
-    """The distance over which light falls by a factor e, in mm."""
-    direct_light: NonNegativeFloat = 0.6
-    """Extra light from a hit under a sensor, as a share of the guided light."""
-    direct_light_range: PositiveFloat = 16.0
-    """The distance in mm at which direct light has halved."""
-    photoelectrons: PositiveFloat = 420.0
-    """Guided photoelectrons from a minimum-ionising particle next to a sensor."""
-    charge: PositiveInt = 1
-    """The particles' charge. Light grows as its square."""
-    gains: PositiveFloat | dict[str, PositiveFloat] = 2.5
-    """ADC counts per photoelectron: per channel, or one value that the channels scatter about."""
-    pedestal: NonNegativeFloat = 210.0
-    """The value that the channels' pedestals scatter about, in ADC counts."""
-    noise: NonNegativeFloat = 6.0
-    """Electronic noise, in ADC counts."""
-    adc_max: Annotated[int, Field(gt=0, lt=2**31)] = 8191
-    """The ADC's highest reading."""
-    tracker_distance: float = 400.0
-    """From the tracker to the bar, in mm."""
-    lost_triggers: Share = 0.04
-    """The share of triggers that each system misses."""
-    noise_triggers: Share = 0.03
-    """The share of triggers with no particle in the bar."""
-    pile_up: Share = 0.03
-    """The share of triggers with a second particle."""
-    bad_fits: Share = 0.04
-    """The share of tracks that are fitted badly, with a high chi2."""
-    wrong_tracks: Share = 0.01
-    """The share of tracks that belong to another particle."""
+    run_table: SideTable | None = None
+    """With a tracker, a table of `run`, `shift_x` and `shift_y`, added to tracks."""
 
     @model_validator(mode="after")
-    def _names_agree(self) -> Self:
-        check_covers("gains", self.gains, list(self.channels))
+    def _shifts_have_tracks(self) -> Self:
+        if self.truth == "run_table":
+            raise ValueError("in reconstruction, `run_table` only shifts tracks, so it needs `inputs.tracker`")
         return self
+
+
+class BarEvaluate(WithTruth, EvaluateSettings):
+    """True positions come from the tracker, or else the run table, or else an `x` column of the DAQ files."""

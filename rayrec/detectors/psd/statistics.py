@@ -7,7 +7,6 @@ import numpy as np
 from rayrec.core.arrays import Array
 from rayrec.core.statistics import fit_core
 
-ONE_SIGMA = 0.6827
 MAD_TO_SIGMA = 1.4826
 FEWEST_TO_FIT = 50
 
@@ -22,9 +21,36 @@ def centre_and_width(values: Array) -> tuple[float, float]:
     return centre, MAD_TO_SIGMA * float(np.median(abs(values - centre)))
 
 
-def half_width_68(errors: Array) -> float:
-    """The distance from zero that holds 68.27% of the errors."""
-    return float(np.quantile(abs(errors), ONE_SIGMA))
+def less_mean(values: Array, weights: Array) -> Array:
+    """[channel, event] values, less each event's weighted mean over its channels."""
+    return np.asarray(values - (values * weights).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-37))
+
+
+def rare_chi2(freedom: Array | int, sigmas: float = 3.9) -> Array:
+    """The chi2 that is as rare as a Gaussian's `sigmas` (Wilson and Hilferty): at 3.9, one in about 20,000."""
+    spread = 2 / (9 * np.asarray(freedom))
+    return np.asarray(freedom * (1 - spread + sigmas * np.sqrt(spread)) ** 3)
+
+
+def blurred(counts: Array, sigma: float) -> Array:
+    """A histogram convolved with a Gaussian, whose σ is in bins."""
+    reach = min(int(4 * sigma) + 1, (len(counts) - 1) // 2)
+    weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    return np.convolve(counts, weights / weights.sum(), "same")
+
+
+def histogram_peaks(counts: Array, sigma: float, least_drop: float, significance: float = 4) -> Array:
+    """The bins at which the `blurred` histogram peaks, and falls by `least_drop` of its height before any higher peak."""
+    curve = np.r_[0, blurred(counts, sigma), 0]
+    peaks = []
+    for top in np.flatnonzero((curve[1:-1] > curve[:-2]) & (curve[1:-1] >= curve[2:])) + 1:
+        higher = np.flatnonzero(curve > curve[top])
+        left, right = higher[higher < top].max(initial=0), higher[higher > top].min(initial=len(curve))
+        valley = max(curve[left:top].min(), curve[top:right].min())
+        noise = np.sqrt((curve[top] + valley) / (2 * np.sqrt(np.pi) * sigma))
+        if curve[top] - valley > max(least_drop * curve[top], significance * noise):
+            peaks.append(top - 1)
+    return np.array(peaks, np.intp)
 
 
 def correlation(a: Array, b: Array) -> float:

@@ -17,15 +17,16 @@ def interpolate(curves: Array, grid: Array, x: Array) -> Array:
     return np.asarray(curves.take(node, axis=1) * (1 - beyond) + curves.take(node + 1, axis=1) * beyond)
 
 
-def smooth(grid: Array, x: Array, values: Array) -> Array:
-    """For each row of `values`, the f on an even grid that minimises Σ (value − f(x))² + stiffness · Σ (f″)².
+def smooth(grid: Array, x: Array, values: Array, weights: Array | None = None) -> Array:
+    """For each row of `values`, the f on an even grid that minimises Σ weight · (value − f(x))² + stiffness · Σ (f″)².
 
     Mallows' Cp picks the stiffness. It bridges gaps in x as a cubic spline does.
     """
     from scipy.interpolate import BSpline
     from scipy.linalg import eigh
 
-    design = BSpline.design_matrix(x.clip(grid[0], grid[-1]), np.r_[grid[0], grid, grid[-1]], k=1)
+    roots = np.ones(len(x)) if weights is None else np.sqrt(weights / weights.mean())
+    design = BSpline.design_matrix(x.clip(grid[0], grid[-1]), np.r_[grid[0], grid, grid[-1]], k=1) * roots[:, None]
     overlap, bend = (design.T @ design).toarray(), np.diff(np.eye(len(grid)), 2, axis=0)
     # In this basis the overlap is diag(seen) and the penalty diag(1 - seen), so every stiffness is solved at once.
     seen, basis = eigh(overlap, overlap + len(x) * (bend.T @ bend + 1e-12 * np.eye(len(grid))))
@@ -37,8 +38,8 @@ def smooth(grid: Array, x: Array, values: Array) -> Array:
     curves = []
     for row in values.astype(np.float64):
         mean = row.mean()
-        amounts = basis.T @ (design.T @ (row - mean))
-        misfit = np.square(row - mean).sum() - (2 * gains - gains**2 * seen) @ amounts**2
+        amounts = basis.T @ (design.T @ (centred := (row - mean) * roots))
+        misfit = np.square(centred).sum() - (2 * gains - gains**2 * seen) @ amounts**2
         variance = max(misfit[0], 0) / max(len(x) - freedom[0], 1)
         best = np.argmin(misfit + COST_OF_FREEDOM * variance * freedom)
         curves.append(mean + basis @ (gains[best] * amounts))

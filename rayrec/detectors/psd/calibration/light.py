@@ -10,26 +10,28 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
-from rayrec.core.arrays import Array, Arrays, column
-from rayrec.core.errors import DataError
-from rayrec.detectors.psd.bar import Bar, as_column, signals_of
+from rayrec.core.arrays import Array, Arrays
+from rayrec.detectors.psd.bar import Bar, as_column
+from rayrec.detectors.psd.calibration.attenuation import Attenuation
 from rayrec.detectors.psd.calibration.curves import interpolate, smooth
-from rayrec.detectors.psd.statistics import between, centre_and_width
+from rayrec.detectors.psd.calibration.spectrum import Spectrum, charge_peaks, peak_cores
+from rayrec.detectors.psd.statistics import between, rare_chi2
 
 FEWEST_EVENTS = 30
 MOST_EVENTS = 200_000
 FIT_NODES = 160
 NODES = 1024
-SEARCH_STEP = 3
 EDGE_SHARE = 0.002
 """The share of events at each end that is too sparse to count as scanned."""
+WIDE_BEAM_EDGE_SHARE = 0.01
 MARGIN_SIGMAS = 3.0
 WIDEST_MARGIN = 0.25
 OUTWARDS = np.array([-1, 1])
-OUTLIER_SIGMAS = 3.9
-USUAL_BRIGHTNESS_SIGMAS = 3
+NARROWEST = 0.7
+"""More light narrows the widths only up to twice the usual, or that of the heaviest ion that training saw."""
+FORMAT_1 = {"light.events": np.array([20_000]), "light.narrowest": np.array([NARROWEST], np.float32)}
+"""What models of that format lack."""
 PHOTO_STATISTICS = 0.5
 """The `narrowing` of pure counting: relative widths go as 1/√N."""
 
@@ -41,12 +43,6 @@ def light_features(signals: Array, scale: Array) -> Array:
     features = np.empty((len(signals) + 1, signals.shape[1]), np.float32)
     fill_features(np.ascontiguousarray(signals, np.float32), np.array(scale), features)
     return features
-
-
-def outlier_chi2(channels: int) -> float:
-    """The chi2 that one ordinary pattern in about 20,000 exceeds (Wilson and Hilferty)."""
-    spread = 2 / (9 * channels)
-    return float(channels * (1 - spread + OUTLIER_SIGMAS * np.sqrt(spread)) ** 3)
 
 
 @dataclass(frozen=True)
@@ -68,10 +64,14 @@ class LightModel:
     """The pattern's σ on the grid, at the usual brightness."""
     narrowing: Array
     """The widths go as the light to minus this power."""
+    narrowest: Array
+    """The excess from which they stop narrowing."""
+    events: Array
+    """How many it was fitted to."""
 
     @classmethod
     def from_state(cls, state: Arrays) -> Self:
-        return cls(**{field.name: state[f"light.{field.name}"] for field in fields(cls)})
+        return cls(**{field.name: (FORMAT_1 | state)[f"light.{field.name}"] for field in fields(cls)})
 
     @property
     def state(self) -> Arrays:
@@ -79,6 +79,10 @@ class LightModel:
 
     def features(self, signals: Array) -> Array:
         return light_features(signals, self.scale)
+
+    def signals(self, features: Array) -> Array:
+        """The inverse of `features`."""
+        return np.asarray(features[:-1] ** 2 * np.exp(features[-1]) / self.scale)
 
     def deviations(self, features: Array, x: Array) -> tuple[Array, Array]:
         """Each channel's pull at x, (pattern − mean) / width, and the excess there."""
@@ -89,7 +93,8 @@ class LightModel:
         """The pattern's chi2 at x, with the widths scaled to the event's light, and the excess there."""
         from rayrec.detectors.psd.kernels import misfit
 
-        constants = np.array([self.grid[0], 1 / (self.grid[1] - self.grid[0]), self.narrowing[0]], np.float32)
+        per_mm = 1 / (self.grid[1] - self.grid[0])
+        constants = np.array([self.grid[0], per_mm, self.narrowing[0], self.narrowest[0]], np.float32)
         chi2, excess = misfit(features, np.require(x, np.float32, ["C", "W"]), constants, *self._tables)
         return chi2, excess
 
@@ -104,68 +109,97 @@ class LightModel:
         features = np.vstack([pattern / np.linalg.norm(pattern, axis=0), features[-1] + excess])
         return features.astype(np.float32, order="C")
 
-    def best_match(self, features: Array) -> Array:
-        """The x at which each event's pattern has the lowest chi2, by a search along the bar."""
-        from rayrec.detectors.psd.kernels import nearest_nodes
+    def amplitudes(self, x: Array) -> tuple[Array, Array]:
+        """Each channel's mean √light at x, and its variance, for the usual brightness.
 
-        nodes = nearest_nodes(features, *(table[:, ::SEARCH_STEP].copy() for table in self._tables))
-        return np.asarray(self.grid[nodes * SEARCH_STEP], np.float32)
+        Dividing by the total, as the pattern does, hides the share mean² of a channel's variance.
+        """
+        means, widths = interpolate(self.means, self.grid, x), interpolate(self.widths, self.grid, x)
+        pattern, total = np.maximum(means[:-1], 1e-3), np.exp(means[-1])
+        return pattern * np.sqrt(total), total * widths**2 / np.maximum(1 - pattern**2, 0.02)
 
-    @classmethod
-    def fit(cls, bar: Bar, rows: pa.Table) -> Self:
-        if len(rows) < FEWEST_EVENTS:
-            raise DataError(f"only {len(rows)} events are left to train on, and a bar needs {FEWEST_EVENTS}")
-        rows = rows.slice(0, MOST_EVENTS)
-        signals, x = signals_of(rows), column(rows, "x").astype(np.float64)
-        covered = np.quantile(x, [EDGE_SHARE, 1 - EDGE_SHARE], method="nearest")
-        if covered[0] == covered[1]:
-            raise DataError(f"every event is at x = {covered[0]:g} mm; training needs two or more positions")
-        scanned = np.quantile(column(rows, "spot"), [0, 1]).clip(*covered)
-        if np.ptp(scanned) < np.ptp(covered) / 2:
-            scanned = covered
-        scale = as_column(1 / np.maximum(np.median(signals, axis=1), 1e-30))
-        inside = between(x, covered)
-        nodes = np.linspace(covered[0], covered[1], FIT_NODES)
-        means, widths, narrowing = _fit_curves(nodes, x[inside], light_features(signals[:, inside], scale))
-        lengths, slopes = _end_slopes(nodes, means, widths)
-        lit = scanned + OUTWARDS * np.maximum(_margins(bar, scanned, lengths), abs(covered - scanned) / 2)
-        grid = np.linspace(min(lit[0], covered[0]), max(lit[1], covered[1]), NODES)
-        beyond = slopes[0] * np.minimum(grid - covered[0], 0) + slopes[1] * np.maximum(grid - covered[1], 0)
-        return cls(
-            scale=scale,
-            scanned=scanned,
-            lit=lit,
-            reach=scanned + OUTWARDS * lengths / 2,
-            spread=x.std(keepdims=True),
-            grid=grid,
-            means=(interpolate(means, nodes, grid) + beyond).astype(np.float32),
-            widths=interpolate(widths, nodes, grid).astype(np.float32),
-            narrowing=np.array([narrowing], np.float32),
-        )
+    def attenuation(self, bar: Bar) -> Attenuation:
+        x = np.linspace(*self.scanned, 100)
+        return Attenuation.fit(bar, x, 2 * np.log(self.amplitudes(x)[0]))
+
+    def extent(self, bar: Bar) -> Array:
+        """Where hits can lie: between the bar's `ends`, or else as far as its sensors and the scan go."""
+        known = [*bar.positions, *self.lit]
+        return np.array(bar.ends or [min(known), max(known)])
 
 
-def _fit_curves(grid: Array, x: Array, features: Array, least_width: float = 0.25) -> tuple[Array, Array, float]:
-    """Fits in rounds, each without the last one's outliers: pile-up, wrong tracks and the Landau tail.
+def fit_light(bar: Bar, signals: Array, x: Array, spots: Array) -> tuple[LightModel, Spectrum]:
+    """From events at the true positions x, which belong to the scan points `spots`."""
+    signals, x = signals[:, :MOST_EVENTS], x[:MOST_EVENTS].astype(np.float64)
+    covered = np.quantile(x, [EDGE_SHARE, 1 - EDGE_SHARE], method="nearest")
+    # A wide beam covers the bar well beyond its centre.
+    wide = np.quantile(x, [WIDE_BEAM_EDGE_SHARE, 1 - WIDE_BEAM_EDGE_SHARE]) - OUTWARDS * np.ptp(covered) / 100
+    scanned = np.array([min(spots.min(), wide[0]), max(spots.max(), wide[1])]).clip(*covered)
+    scale = as_column(1 / np.maximum(np.median(signals, axis=1), 1e-30))
+    inside = between(x, covered)
+    nodes, features = np.linspace(covered[0], covered[1], FIT_NODES), light_features(signals[:, inside], scale)
+    level, peaks, core = _fit_brightness(nodes, x[inside], features[-1])
+    excess, narrowest = features[-1] - interpolate(level, nodes, x[inside])[0], max(NARROWEST, peaks[-1] + 0.3)
+    means, widths, narrowing = _fit_pattern(nodes, x[inside], features[:-1], np.minimum(excess, narrowest), core)
+    means = np.vstack([means, level])
+    lengths, slopes = _end_slopes(nodes, means, widths)
+    lit = scanned + OUTWARDS * np.maximum(_margins(bar, scanned, lengths), abs(covered - scanned) / 2)
+    lit = lit.clip(*bar.ends) if bar.ends else lit
+    grid = np.linspace(min(lit[0], covered[0]), max(lit[1], covered[1]), NODES)
+    beyond = slopes[0] * np.minimum(grid - covered[0], 0) + slopes[1] * np.maximum(grid - covered[1], 0)
+    model = LightModel(
+        scale=scale,
+        scanned=scanned.clip(*lit),
+        lit=lit,
+        reach=scanned + OUTWARDS * lengths / 2,
+        spread=x.std(keepdims=True),
+        grid=grid,
+        means=(interpolate(means, nodes, grid) + beyond).astype(np.float32),
+        widths=interpolate(widths, nodes, grid).astype(np.float32),
+        narrowing=np.array([narrowing], np.float32),
+        narrowest=np.array([narrowest], np.float32),
+        events=np.array([len(x)]),
+    )
+    return model, Spectrum.fit(excess, peaks)
+
+
+def _fit_brightness(grid: Array, x: Array, brightness: Array) -> tuple[Array, Array, Array]:
+    """The usual brightness of the lowest charge; each charge's excess over that; and which events lie in their cores.
+
+    Every charge has the same curve but for a factor, so all help to fit it. The peaks sharpen from round to round.
+    """
+    level = smooth(grid, x, brightness[None])
+    for _ in range(4):
+        excess = brightness - interpolate(level, grid, x)[0]
+        peaks = charge_peaks(excess)
+        nearest, weights = peak_cores(excess, peaks)
+        totals = np.bincount(nearest, weights, len(peaks))
+        peaks = np.divide(np.bincount(nearest, weights * excess, len(peaks)), totals, out=peaks, where=totals > 0)
+        peaks, core = peaks - peaks[0], weights > 0
+        level = smooth(grid, x[core], (brightness - peaks[nearest])[None, core], weights[core])
+    return level, peaks, core
+
+
+def _fit_pattern(
+    grid: Array, x: Array, pattern: Array, excess: Array, core: Array, least_width: float = 0.25
+) -> tuple[Array, Array, float]:
+    """Fits in rounds, each without the last one's outliers: pile-up and wrong tracks.
 
     A width is √(π/2) · mean |residual|, as for a Gaussian, and at least `least_width` times its mean along the bar.
     """
-    pattern, brightness = features[:-1], features[-1:]
-    fits = usual = np.ones(len(x), bool)
-    narrowing = PHOTO_STATISTICS
-    for _ in range(3):
-        level = smooth(grid, x[usual], brightness[:, usual])
-        excess = (brightness - interpolate(level, grid, x))[0]
-        centre, width = centre_and_width(excess)
-        usual = abs(excess - centre) <= USUAL_BRIGHTNESS_SIGMAS * width
-        means = smooth(grid, x[fits], pattern[:, fits])
-        residuals = (pattern - interpolate(means, grid, x)) * np.exp(narrowing * excess)
-        sizes = abs(residuals[:, fits & usual]) * np.sqrt(np.pi / 2)
+    fits, narrowing = np.ones(len(x), bool), PHOTO_STATISTICS
+    for round_ in range(3):
+        precision = np.exp(narrowing * excess)
+        # Until outliers are out, a bright one would weigh too much.
+        means = smooth(grid, x[fits], pattern[:, fits], np.where(core, precision, 1)[fits] ** round_)
+        residuals = (pattern - interpolate(means, grid, x)) * precision
+        sizes = abs(residuals[:, fits & core]) * np.sqrt(np.pi / 2)
         floor = least_width * sizes.mean(axis=1, keepdims=True) + 1e-6
-        widths = np.maximum(smooth(grid, x[fits & usual], sizes), floor)
+        widths = np.maximum(smooth(grid, x[fits & core], sizes), floor)
         chi2 = np.square(residuals / interpolate(widths, grid, x)).sum(axis=0)
-        fits = chi2 < outlier_chi2(len(pattern))
-        narrowing = _refit_narrowing(narrowing, excess[fits & usual], chi2[fits & usual])
-    return np.vstack([means, level]), widths, narrowing
+        fits = chi2 < rare_chi2(len(pattern))
+        narrowing = _refit_narrowing(narrowing, excess[fits & core], chi2[fits & core])
+    return means, widths, narrowing
 
 
 def _refit_narrowing(current: float, excess: Array, chi2: Array, prior_sigma: float = 0.15) -> float:

@@ -1,7 +1,8 @@
-"""What the bar's methods share: the light model behind their statuses, and leaving scan points out."""
+"""What the bar's methods share: their own rows among a plane's, and the models of light and time behind the statuses."""
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,29 +11,81 @@ from rayrec.core.arrays import Array, Arrays, Json, column
 from rayrec.core.errors import DataError
 from rayrec.core.method import Method
 from rayrec.core.split import Sample
-from rayrec.detectors.psd.answer import Answer
-from rayrec.detectors.psd.bar import Bar, passes_paper_cuts, signals_of
-from rayrec.detectors.psd.calibration.light import FEWEST_EVENTS, MOST_EVENTS, LightModel
-from rayrec.detectors.psd.quality.event_status import StatusCheck, fit_limits
-from rayrec.detectors.psd.statistics import half_width_68
+from rayrec.core.statistics import half_width
+from rayrec.detectors.psd.answer import Status
+from rayrec.detectors.psd.bar import Bar
+from rayrec.detectors.psd.calibration.light import FEWEST_EVENTS, MOST_EVENTS, LightModel, fit_light
+from rayrec.detectors.psd.calibration.spectrum import Spectrum
+from rayrec.detectors.psd.calibration.timing import Timing
+from rayrec.detectors.psd.methods.locator import BaselineLocator, Locator
+from rayrec.detectors.psd.selection.rows import hits_of, passes_paper_cuts, rows_of, sample_of, signals_of
+from rayrec.detectors.psd.statistics import between, rare_chi2
 
 EVENTS_PER_SIGMA_BIN = 150
 MOST_SIGMA_BINS = 40
-
-Locator = Callable[[Array], Answer]
-"""Takes float32 signals above their pedestals."""
+MOST_TO_CALIBRATE = 30_000
+FEWEST_TO_CALIBRATE = 3000
+SCALE_PRIOR_EVENTS = 100
+"""A charge with so many events has its scale of σ half from them, and half from all."""
+ODD_SHARE = 0.002
+CHI2_LIMIT_RANGE = (0.8, 3)  # times `rare_chi2`
 
 
 class BarMethod(Method):
+    """The `likelihood` method as it stands: the posterior under the models that every method needs anyway."""
+
     def __init__(self, bar: Bar, calibration: Json, left_out: Array | None = None) -> None:
         self.bar, self.calibration, self.left_out = bar, calibration, left_out
 
     def usable(self, rows: pa.Table) -> pa.Table:
+        rows = rows_of(self.bar, self.calibration, rows)
         return rows if self.left_out is None else rows.filter(~np.isin(column(rows, "spot"), self.left_out))
 
-    @abstractmethod
+    def prepare(self, sample: Sample) -> Arrays:
+        rows = self.usable(sample.train).slice(0, MOST_EVENTS)
+        hits, x = hits_of(rows), column(rows, "x")
+        light, spectrum = fit_light(self.bar, hits.signals, x, column(rows, "spot"))
+        timing = Timing.fit(self.bar, light, hits, x)
+        return light.state | spectrum.state | (timing.state if timing else {})
+
+    def finish(self, state: Arrays, sample: Sample) -> Arrays:
+        """Sets the limit on chi2, and scales the posterior's σ to hold 68% of each charge's events."""
+        rows, rare = self.calibration_rows(sample).slice(0, MOST_TO_CALIBRATE), rare_chi2(len(self.bar.names))
+        hits, true_x = hits_of(rows), column(rows, "x")
+        locator = Locator(self.bar, self.calibration, state | {"limits": np.array([rare])})
+        found = locator.posterior(hits)
+        limit = chi2_limit(state, found.chi2 * rare / rare_chi2(found.freedom + 0.5), found.excess)
+        answer, peaks = locator.judged(hits, found), locator.spectrum.peaks
+        counted = (answer.status == Status.ok) & between(true_x, locator.light.scanned)
+        pulls = ((answer.x - true_x) / answer.sigma)[counted]
+        charge = np.searchsorted((peaks[1:] + peaks[:-1]) / 2, found.excess[counted])
+        scales = np.full(len(peaks), half_width(pulls) if len(pulls) >= FEWEST_EVENTS else 1.0)
+        for peak in np.unique(charge):
+            own = pulls[charge == peak]
+            scales[peak] += (half_width(own) - scales[peak]) * len(own) / (len(own) + SCALE_PRIOR_EVENTS)
+        return state | limit | {"posterior.sigma_scales": scales}
+
+    def calibration_rows(self, sample: Sample) -> pa.Table:
+        """A small validation set would set σ to only 5%, and so small a model cannot memorise its training events."""
+        rows = self.usable(sample.validation)
+        return rows if len(rows) >= FEWEST_TO_CALIBRATE else pa.concat_tables([rows, self.usable(sample.train)])
+
     def locator(self, state: Arrays, device: str | None = None) -> Locator:
         """Gets ready to reconstruct with the state that `finish` gave."""
+        return Locator(self.bar, self.calibration, state)
+
+    def own_sample(self, sample: Sample) -> Sample:
+        own = sample_of(self.bar, self.calibration, sample)
+        train = self.usable(own.train)
+        return replace(own, train=train, train_rows=round(own.train_rows * len(train) / max(len(own.train), 1)))
+
+
+def chi2_limit(state: Arrays, chi2: Array, excess: Array) -> Arrays:
+    """The most chi2 of ordinary events, at the positions that a method finds for them."""
+    least, most = np.multiply(CHI2_LIMIT_RANGE, rare_chi2(len(LightModel.from_state(state).widths)))
+    ordinary = chi2[Spectrum.from_state(state).is_usual(excess)]
+    limit = np.clip(np.quantile(ordinary, 1 - ODD_SHARE), least, most) if len(ordinary) else most
+    return {"limits": np.array([limit], np.float32)}
 
 
 class PaperMethod(BarMethod):
@@ -52,9 +105,7 @@ class PaperMethod(BarMethod):
         """Gives a function from signals to positions in mm."""
 
     def finish(self, state: Arrays, sample: Sample) -> Arrays:
-        train = self.usable(sample.train)
-        light = LightModel.fit(self.bar, train)
-        features = light.features(signals_of(train.slice(0, MOST_EVENTS // 4)))
+        state = super().finish(state | super().prepare(sample), sample)
         # The ratio cut cannot run in production, so the errors come from events that have not been through it.
         rows = self.usable(sample.validation).slice(0, MOST_EVENTS // 4)
         if not len(rows):
@@ -62,16 +113,13 @@ class PaperMethod(BarMethod):
         x = self.predictor(state, None)(signals_of(rows))
         bins = np.array_split(np.argsort(x, kind="stable"), np.clip(len(x) // EVENTS_PER_SIGMA_BIN, 1, MOST_SIGMA_BINS))
         errors = x - column(rows, "x")
-        sigmas = np.array([[np.median(x[members]), half_width_68(errors[members])] for members in bins])
-        return state | light.state | fit_limits(light, features, light.best_match(features)) | {"sigmas": sigmas}
+        return state | {"sigmas": np.array([[np.median(x[members]), half_width(errors[members])] for members in bins])}
 
     def locator(self, state: Arrays, device: str | None = None) -> Locator:
-        predict, check = self.predictor(state, device), StatusCheck(state, self.calibration)
+        predict = self.predictor(state, device)
 
-        def locate(signals: Array) -> Answer:
-            x = predict(np.nan_to_num(signals, posinf=0, neginf=0)).astype(np.float32)
-            features = check.light.features(signals)
-            status = check.statuses(signals, features, check.light.best_match(features))
-            return Answer(x, np.interp(x, *state["sigmas"].T).astype(np.float32), status)
+        def estimate(signals: Array) -> tuple[Array, Array]:
+            x = predict(signals).astype(np.float32)
+            return x, np.interp(x, *state["sigmas"].T).astype(np.float32)
 
-        return locate
+        return BaselineLocator(self.bar, self.calibration, state, estimate)

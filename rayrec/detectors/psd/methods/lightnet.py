@@ -14,12 +14,15 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.method import Network, TrainingDefaults
 from rayrec.core.split import Sample, identity_key
-from rayrec.detectors.psd.answer import Answer, Status
-from rayrec.detectors.psd.bar import signals_of
-from rayrec.detectors.psd.calibration.light import MOST_EVENTS, LightModel, outlier_chi2
-from rayrec.detectors.psd.methods.base import BarMethod, Locator
-from rayrec.detectors.psd.quality.event_status import StatusCheck, bright_limit, fit_limits
-from rayrec.detectors.psd.statistics import ONE_SIGMA, between, half_width_68
+from rayrec.core.statistics import ONE_SIGMA, half_width
+from rayrec.detectors.psd.answer import Hits, Status
+from rayrec.detectors.psd.calibration.light import MOST_EVENTS, LightModel
+from rayrec.detectors.psd.calibration.spectrum import Spectrum
+from rayrec.detectors.psd.methods.base import BarMethod, chi2_limit
+from rayrec.detectors.psd.methods.locator import Locator, NetworkLocator
+from rayrec.detectors.psd.methods.posterior import Posterior
+from rayrec.detectors.psd.selection.rows import signals_of
+from rayrec.detectors.psd.statistics import between, rare_chi2
 from rayrec.networks.dense import dense, fold_scaling, layers_of
 
 if TYPE_CHECKING:
@@ -48,7 +51,6 @@ SIGMA_LOSS_WEIGHT = 0.3
 SPREAD_EVENTS = 20_000
 """Evenly spread events for the input's scaling, and for that of σ."""
 QUANTILES = 2000
-FEWEST_TO_CALIBRATE = 3000
 
 
 def _uniform(key: Array, draw: int) -> Array:
@@ -63,7 +65,7 @@ def spread_evenly(state: Arrays, rows: pa.Table, copies: int, relight: bool) -> 
     features = light.features(signals_of(rows))
     pulls, excess = light.deviations(features, x)
     chi2, _ = light.misfit(features, x)
-    ordinary = (chi2 < OUTLIER_FACTOR * outlier_chi2(len(pulls))) & (excess <= state["brightest"])
+    ordinary = (chi2 < OUTLIER_FACTOR * rare_chi2(len(pulls))) & Spectrum.from_state(state).is_usual(excess)
     source = np.tile(np.flatnonzero(between(x, light.scanned)), copies)
     key = identity_key(column(rows, "key")[source], np.repeat(np.arange(copies), len(source) // copies))
     # An event's rank in x is uniform already. Ties are broken at random, and a small sample is mixed further.
@@ -96,15 +98,12 @@ class LightNet(BarMethod):
     is_network = True
 
     def prepare(self, sample: Sample) -> Arrays:
-        rows = self.usable(sample.train)
-        light = LightModel.fit(self.bar, rows)
-        x = column(rows, "x")
-        _, excess = light.deviations(light.features(signals_of(rows)), x)
-        x = x[between(x, light.scanned)]
-        state = light.state | {
+        state, sample = super().prepare(sample), self.own_sample(sample)
+        rows, light = sample.train, LightModel.from_state(state)
+        x = column(rows, "x")[between(column(rows, "x"), light.scanned)]
+        state |= {
             "quantiles": np.quantile(x, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest"),
-            "brightest": np.array([bright_limit(excess)]),
-            "events": np.array([round(sample.train_rows * len(rows) / len(sample.train))]),
+            "events": np.array([sample.train_rows]),
         }
         few = rows.slice(0, SPREAD_EVENTS)
         features, x, ordinary = spread_evenly(state, few, ceil(SPREAD_EVENTS / len(few)), relight=True)
@@ -113,11 +112,12 @@ class LightNet(BarMethod):
         centre, spread = features.mean(axis=1, dtype=np.float64), features.std(axis=1, dtype=np.float64) + 1e-9
         variances, axes = np.linalg.eigh(np.cov(features) / np.outer(spread, spread))
         whiten = (axes / np.sqrt(variances + 0.05)) @ axes.T / spread
+        errors = Posterior(self.bar, state)(Hits(light.signals(features)), weigh_deposit=False).peak_x - x
         return state | {
             "input.weight": whiten,
             "input.bias": -whiten @ centre,
             "brightness": np.quantile(features[-1], [0.001, 0.999]).astype(np.float32),
-            "output": np.array([x.mean(), x.std(), half_width_68(light.best_match(features) - x) + 1e-3 * x.std()]),
+            "output": np.array([x.mean(), x.std(), half_width(errors) + 1e-3 * x.std()]),
         }
 
     def network(self, state: Arrays) -> Network:
@@ -147,34 +147,20 @@ class LightNet(BarMethod):
         }
 
     def finish(self, state: Arrays, sample: Sample) -> Arrays:
-        light, predict = LightModel.from_state(state), _Predictor(state | {"sigma_scale": np.ones(1)}, None)
+        state = super().finish(state, sample) | {"sigma_scale": np.ones(1)}
+        light = LightModel.from_state(state)
         features = light.features(signals_of(self.usable(sample.train).slice(0, MOST_EVENTS)))
-        state = state | fit_limits(light, features, predict(features)[0], dimming=0.5)
+        state |= chi2_limit(state, *light.misfit(features, _Predictor(state, None)(features)[0]))
         # σ is scaled to hold 68% of the events that an evenly lit run would give as `ok`.
-        rows = self._calibration_rows(sample)
+        rows = self.calibration_rows(sample).slice(0, MOST_EVENTS)
         features, true_x, _ = spread_evenly(state, rows, ceil(SPREAD_EVENTS / len(rows)), relight=False)
-        x, sigma = predict(features)
-        signals = features[:-1] ** 2 * np.exp(features[-1]) / light.scale
-        ok = StatusCheck(state, self.calibration).statuses(signals, features, x) == Status.ok
-        counted = ok & between(true_x, light.scanned)
-        scale = half_width_68(((x - true_x) / sigma)[counted]) if counted.any() else 1.0
+        answer = self.locator(state)(Hits(light.signals(features)))
+        counted = (answer.status == Status.ok) & between(true_x, light.scanned)
+        scale = half_width(((answer.x - true_x) / answer.sigma)[counted]) if counted.any() else 1.0
         return state | {"sigma_scale": np.array([scale])}
 
-    def _calibration_rows(self, sample: Sample) -> pa.Table:
-        """A small validation set would set σ to only 5%. So small a network cannot memorise moved training events."""
-        few = len(sample.validation) < FEWEST_TO_CALIBRATE
-        rows = pa.concat_tables([sample.validation, sample.train]) if few else sample.validation
-        return self.usable(rows).slice(0, MOST_EVENTS)
-
     def locator(self, state: Arrays, device: str | None = None) -> Locator:
-        predict, check = _Predictor(state, device), StatusCheck(state, self.calibration)
-
-        def locate(signals: Array) -> Answer:
-            features = check.light.features(signals)
-            x, sigma = predict(features)
-            return Answer(x, sigma, check.statuses(signals, features, x))
-
-        return locate
+        return NetworkLocator(self.bar, self.calibration, state, _Predictor(state, device))
 
 
 class _Predictor:

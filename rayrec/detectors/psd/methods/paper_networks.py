@@ -10,8 +10,8 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.method import Network, TrainingDefaults
 from rayrec.core.split import Sample
-from rayrec.detectors.psd.bar import signals_of
 from rayrec.detectors.psd.methods.base import PaperMethod
+from rayrec.detectors.psd.selection.rows import signals_of
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -10,8 +10,9 @@ import numpy as np
 from rayrec.core.arrays import Array, Arrays, column
 from rayrec.core.errors import DataError
 from rayrec.core.split import Sample
-from rayrec.detectors.psd.bar import Bar, signals_of
+from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.methods.base import PaperMethod
+from rayrec.detectors.psd.selection.rows import signals_of
 from rayrec.detectors.psd.selection.scan import scan_points
 from rayrec.detectors.psd.statistics import between, gaussian_core
 

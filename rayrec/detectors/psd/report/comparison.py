@@ -99,7 +99,7 @@ def _draw_positions(study: Study, figure: Figure) -> None:
         if not has_y:
             counts, edges = np.histogram(x, 2 * bins_for(len(x)), study.x_range)
             axes.stairs(counts, edges, fill=True, color=COLOURS.get(name, "0.4"))
-        axes.set_ylabel("True y (mm)" if has_y else "Events per bin")
+        axes.set_ylabel("True y (mm)" if has_y else drawing.per_bin(edges, "mm"))
     letter(grid, positions)
     grid[-1].set_xlabel("x (mm)")
 
@@ -127,7 +127,8 @@ def _draw_peaks(study: Study, figure: Figure) -> None:
             if peak:
                 curve = peak.density(fine) * len(found) * (edges[1] - edges[0])
                 axes.plot(fine, curve, style, color="k", linewidth=0.9, label=f"{fit}: FWHM {peak.fwhm:.3g} mm")
-        axes.set(xlabel=DEVIATION, ylabel="Events per bin", xlim=edges[[0, -1]], ylim=(0, 1.25 * axes.get_ylim()[1]))
+        axes.set(xlabel=DEVIATION, ylabel=drawing.per_bin(edges, "mm"))
+        axes.set(xlim=edges[[0, -1]], ylim=(0, 1.25 * axes.get_ylim()[1]))
         if any(study.peaks[name]):
             axes.legend(loc="upper left")
     letter(grid, [f"{name}: RMS {found.rms()[0]:.3g} mm" for name, found in study.paper.items()])

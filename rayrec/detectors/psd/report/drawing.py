@@ -1,6 +1,7 @@
 """What the bar's figures have in common."""
 
 from collections.abc import Iterable
+from functools import partial
 from math import ceil
 from string import ascii_lowercase
 from typing import Any
@@ -11,8 +12,9 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from rayrec.core.arrays import Array
+from rayrec.core.page import Plot
 
-COLOURS = {"lightnet": "C0", "ratio": "C1", "kan": "C2", "mlp": "C3"}
+COLOURS = {"lightnet": "C0", "likelihood": "C5", "ratio": "C1", "kan": "C2", "mlp": "C3"}
 TRUE_X, DEVIATION = "True x (mm)", "Reconstructed − true x (mm)"
 MARKERS: dict[str, Any] = {"marker": "o", "markersize": 3, "linewidth": 0.9, "elinewidth": 0.8}
 GUIDE_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.7}
@@ -42,7 +44,22 @@ def density_maps(figure: Figure, grid: list[Axes], counts: list[Array], extent: 
     norm = LogNorm(1, max(10, *(one.max() for one in counts)))
     for axes, one in zip(grid, counts, strict=True):
         image = axes.imshow(one.T, norm=norm, origin="lower", extent=extent, aspect="auto", interpolation="none")
-    figure.colorbar(image, ax=grid, label="Events per bin", pad=0.015, aspect=30)
+    width, height = np.diff(extent)[::2] / counts[0].shape
+    figure.colorbar(image, ax=grid, label=f"Events / ({width:.3g} × {height:.3g} mm²)", pad=0.015, aspect=30)
+
+
+def per_bin(edges: Array, unit: str = "", counted: str = "Events") -> str:
+    return f"{counted} / {edges[1] - edges[0]:.3g} {unit}".strip()
+
+
+def hit_map(counts: Array, limits: list[list[float]], events: str) -> Plot:
+    caption = f"The {events} with one `ok` hit in each layer: x from the bars along x, and y from those along y."
+    return Plot("hit_map", caption, partial(_draw_hit_map, counts, limits), (0.7 * WIDTH, 4.2))
+
+
+def _draw_hit_map(counts: Array, limits: list[list[float]], figure: Figure) -> None:
+    density_maps(figure, [axes := figure.add_subplot()], [counts], np.ravel(limits))
+    axes.set(xlabel="Reconstructed x (mm)", ylabel="Reconstructed y (mm)")
 
 
 def bins_for(events: int, most: int = 80) -> int:

@@ -8,11 +8,12 @@ from matplotlib.figure import Figure
 
 from rayrec.core.arrays import Array, column
 from rayrec.core.page import Plot, Section
-from rayrec.detectors.psd.bar import Bar, passes_paper_cuts, signals_of
+from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.methods.evaluation import MOST_TEST_EVENTS, Residuals
 from rayrec.detectors.psd.methods.ratio import pair_ratios
-from rayrec.detectors.psd.report.drawing import MOST_PAIRS_DRAWN, bins_for, inches, letter, panels
+from rayrec.detectors.psd.report.drawing import MOST_PAIRS_DRAWN, bins_for, inches, letter, panels, per_bin
 from rayrec.detectors.psd.report.study import Study
+from rayrec.detectors.psd.selection.rows import passes_paper_cuts, signals_of
 from rayrec.detectors.psd.selection.scan import scan_points
 
 FEWEST_SHOWN = 25
@@ -20,7 +21,7 @@ Classes = dict[str, Array]
 
 
 def outlier_sections(study: Study) -> list[Section]:
-    bar, name = study.bar, "kan" if "kan" in study.found else study.model.methods[0]
+    bar, name = study.bar, "kan" if "kan" in study.found else list(study.found)[-1]
     rows = pa.concat_tables([study.rows, study.record.sample.validation.slice(0, MOST_TEST_EVENTS)])
     points = scan_points(bar, rows)
     if not points:
@@ -66,11 +67,11 @@ def _draw_spectra(
     bar: Bar, channels: list[int], columns: int, signals: Array, classes: Classes, figure: Figure
 ) -> None:
     grid, fewest = panels(figure, len(channels), columns), min(members.shape[1] for members in classes.values())
-    for place, (axes, channel) in enumerate(zip(grid, channels, strict=True)):
+    for axes, channel in zip(grid, channels, strict=True):
         edges = _edges(signals[channel], fewest)
         for label, members in classes.items():
             axes.stairs(100 * np.histogram(members[channel], edges)[0] / max(members.shape[1], 1), edges, label=label)
-        axes.set(xlabel="Signal above pedestal", ylabel="" if place % columns else "Events per bin (%)")
+        axes.set(xlabel="Signal above pedestal", ylabel=per_bin(edges, counted="Events (%)"))
         axes.set_title(bar.names[channel], loc="left")
         axes.locator_params(nbins=4)
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
@@ -82,6 +83,6 @@ def _draw_ratios(bar: Bar, signals: Array, classes: Classes, figure: Figure) -> 
         edges = _edges(pair_ratios(bar, signals)[:MOST_PAIRS_DRAWN], members.shape[1])
         for pair, ratio in zip(bar.pairs[:MOST_PAIRS_DRAWN], pair_ratios(bar, members), strict=False):
             axes.stairs(*np.histogram(ratio, edges), label=bar.ratio_name(pair))
-        axes.set(xlabel="Ratio", ylabel="Events per bin", ylim=(0, None if members.size else 1))
+        axes.set(xlabel="Ratio", ylabel=per_bin(edges), ylim=(0, None if members.size else 1))
     letter(grid, classes)
     grid[0].legend()

@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from rayrec.core.arrays import Array, Arrays, Json
 from rayrec.core.contract import TrainingRecord
 from rayrec.core.page import Plot, Section, Table
-from rayrec.detectors.psd.bar import Bar, passes_paper_cuts, signals_of
+from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.methods.ratio import Segment, pair_ratios, segments_of
-from rayrec.detectors.psd.report.drawing import MARKERS, MOST_PAIRS_DRAWN, TRUE_X, WIDTH, bins_for, letter
+from rayrec.detectors.psd.report.drawing import MARKERS, MOST_PAIRS_DRAWN, TRUE_X, WIDTH, bins_for, letter, per_bin
+from rayrec.detectors.psd.selection.rows import passes_paper_cuts, signals_of
 from rayrec.detectors.psd.selection.scan import scan_points
 from rayrec.detectors.psd.statistics import Peak, between
 
@@ -68,7 +69,7 @@ def _draw_one_point(axes: Axes, ratios: Array, state: Arrays, point: int, drawn:
         axes.stairs(*np.histogram(ratios[index], edges), color=f"C{colour}", alpha=0.6)
         peak = Peak(mean, np.array([ratios.shape[1] * (edges[1] - edges[0])]), np.array([sigma]))
         axes.plot(fine, peak.density(fine), color=f"C{colour}", linewidth=1.1)
-    axes.set(xlabel="Ratio", ylabel="Events per bin")
+    axes.set(xlabel="Ratio", ylabel=per_bin(edges))
 
 
 def _draw_segments(axes: Axes, bar: Bar, state: Arrays, inner_colour: int) -> None:

@@ -1,4 +1,4 @@
-"""The bar as it was calibrated, and what selection did to each run."""
+"""What selection did to each run."""
 
 from functools import partial
 
@@ -9,45 +9,11 @@ from matplotlib.figure import Figure
 from rayrec.core.arrays import Json, column
 from rayrec.core.contract import Tally, TrainingRecord
 from rayrec.core.page import Paragraph, Plot, Section, Table
-from rayrec.detectors.psd.bar import passes_paper_cuts
-from rayrec.detectors.psd.quality.model_summary import light_of
 from rayrec.detectors.psd.report import drawing
-from rayrec.detectors.psd.report.drawing import GUIDE_LINE, MARKERS, MOST_IN_LEGEND, TRUE_X, WIDTH, letter, panels
+from rayrec.detectors.psd.report.drawing import GUIDE_LINE, MARKERS, TRUE_X, WIDTH, letter, panels
+from rayrec.detectors.psd.selection.rows import passes_paper_cuts
 from rayrec.detectors.psd.selection.steps import MAP_BINS, PAPER_CUTS
 from rayrec.detectors.psd.settings import BarTrain
-from rayrec.detectors.psd.statistics import between
-
-
-def bar_section(record: TrainingRecord) -> Section:
-    layout, calibration = record.model.layout, record.model.calibration
-    columns = {
-        "channel": layout["channels"],
-        "position (mm)": layout["positions"],
-        "pedestal": calibration["pedestals"],
-        "noise": [noise or None for noise in calibration["noise"]],
-        "threshold": calibration["thresholds"],
-        "typical signal": calibration["typical"],
-        "saturates at": calibration["saturation"],
-    }
-    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-    table = Table("channels", "The channels, in the units of the readings. Thresholds are above the pedestal.", rows)
-    caption = (
-        "How the light is shared along the bar, with each channel scaled to its typical signal. Bands show the "
-        "scatter of single events (1σ). An event that fits nowhere along these curves is flagged."
-    )
-    return Section("The bar", [table, Plot("light_sharing", caption, partial(_draw_sharing, record), (WIDTH, 3.2))])
-
-
-def _draw_sharing(record: TrainingRecord, figure: Figure) -> None:
-    light, axes = light_of(record.model), figure.add_subplot()
-    names, nodes = record.model.layout["channels"], np.flatnonzero(between(light.grid, light.scanned))[::3]
-    for name, mean, width in zip(names, light.means[:-1, nodes], light.widths[:, nodes], strict=True):
-        (line,) = axes.plot(light.grid[nodes], 100 * mean**2, label=name, linewidth=1.2)
-        low, high = 100 * (mean - width) ** 2, 100 * (mean + width) ** 2
-        axes.fill_between(light.grid[nodes], low, high, color=line.get_color(), alpha=0.15, lw=0)
-    axes.set(xlabel=TRUE_X, ylabel="Share of the light (%)")
-    if len(names) <= MOST_IN_LEGEND:
-        figure.legend(loc="outside right center")
 
 
 def selection_section(settings: BarTrain, record: TrainingRecord) -> Section:
@@ -56,14 +22,15 @@ def selection_section(settings: BarTrain, record: TrainingRecord) -> Section:
     caption = (
         "Each run. The match rate is the share of DAQ events that found their track. The correlation is Spearman's, "
         "between the left/right ratio and the true x: right pairs give a negative one, unless the beam is very narrow "
-        "or lies at a sensor."
+        "or lies at a sensor. In a plane, x and the correlation are those of the run's busiest bar."
     )
     height = 4.4 if record.model.calibration["y_range"] else 3.0
     beam = "Where the events lie, before the cuts on position and after all the paper's cuts (the paper's Figure 4)."
+    draw_beam = partial(_draw_beam, record)
     blocks: list[Paragraph | Table | Plot] = [
         Paragraph(_cuts_in_words(settings, record.model.calibration)),
         Table("paper_cut_flow", "The paper's cuts on the light, applied after those of the cut flow.", _flow(runs)),
-        Plot("figure_04_beam", beam, partial(_draw_beam, record), (WIDTH, height)),
+        *([] if "bars" in record.model.layout else [Plot("figure_04_beam", beam, draw_beam, (WIDTH, height))]),
         Table("runs", caption if settings.truth == "tracker" else "Each run.", rows),
     ]
     if settings.truth == "tracker":
@@ -80,20 +47,22 @@ def _cuts_in_words(settings: BarTrain, calibration: Json) -> str:
         steps += [f"a slope in {axis} within {limit:.2g} of the run's median" for axis, limit in limits if limit]
     if settings.bar.half_width and settings.truth != "run_table":
         steps.append(f"a hit within {settings.bar.half_width:g} mm of the bar's axis")
+    elif not isinstance(settings.bar.channels, dict) and settings.truth != "run_table":
+        steps.append("a hit within the bar's half-width")
     if settings.truth == "tracker" and cuts.beam_spot_sigmas:
         steps.append(f"an x within {cuts.beam_spot_sigmas:g}σ of the run's beam spot")
     paper = [f"a left/right ratio within {cuts.ratio_sigmas:g}σ of its scan point's"] if cuts.ratio_sigmas else []
     if cuts.energy:
         paper.append(f"every signal from {cuts.energy[0]:g} to {cuts.energy[1]:g} times its scan point's median")
-    return f"A selected event has {'; '.join(steps)}." + bool(paper) * (
+    return f"A selected hit has {'; '.join(steps)}." + bool(paper) * (
         f" The paper's methods are fitted only to events that also have {' and '.join(paper)}. These last cuts use "
-        "the known beam position, so they flatter every method and cannot run in production; `lightnet` trains "
-        "without them."
+        "the known beam position, so they flatter every method and cannot run in production; `lightnet` and "
+        "`likelihood` are fitted without them."
     )
 
 
 def _flow(runs: dict[int, Tally]) -> list[Json]:
-    left = sum(tally.cuts.events_out for tally in runs.values())
+    left = sum(tally.counts["selected"].sum() for tally in runs.values())
     rejected = np.sum([tally.counts.get("paper_cuts", np.zeros(2)) for tally in runs.values()], axis=0)
     steps = zip(("selected", *PAPER_CUTS), (0, *rejected), left - np.cumsum([0, *rejected]), strict=True)
     return [{"cut": name, "rejected": int(lost), "left": int(kept)} for name, lost, kept in steps]
@@ -137,7 +106,7 @@ def _draw_beam(record: TrainingRecord, figure: Figure) -> None:
         axes, edges = figure.add_subplot(), np.linspace(x_range[0], x_range[1], MAP_BINS[0] + 1)
         axes.stairs(before.sum(axis=1), edges, fill=True, color="0.75", label="Before")
         axes.stairs(after.sum(axis=1), edges, fill=True, label="After")
-        axes.set(xlabel=TRUE_X, ylabel="Events per bin")
+        axes.set(xlabel=TRUE_X, ylabel=drawing.per_bin(edges, "mm"))
         figure.legend(loc="outside right center")
         return
     grid = panels(figure, 2, 1, sharex=True)

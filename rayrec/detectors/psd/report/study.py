@@ -6,8 +6,10 @@ import numpy as np
 
 from rayrec.core.arrays import Array, Json
 from rayrec.core.contract import TrainingRecord
-from rayrec.detectors.psd.bar import Bar, passes_paper_cuts
+from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.methods.evaluation import Estimate, Residuals, scored_rows
+from rayrec.detectors.psd.quality.model_summary import failed_baselines
+from rayrec.detectors.psd.selection.rows import passes_paper_cuts
 from rayrec.detectors.psd.selection.scan import scan_points
 from rayrec.detectors.psd.settings import METHODS
 from rayrec.detectors.psd.statistics import fit_peak
@@ -18,15 +20,19 @@ PAPER_RESOLUTIONS = (2.5, 12)
 
 
 class Study:
-    """`found` has the answers for all test events, and `paper` for those behind the paper's ratio and energy cuts."""
+    """`found` has the answers for all test events, and `paper` for those behind the paper's ratio and energy cuts.
+
+    A baseline that fails on this bar is in neither.
+    """
 
     def __init__(self, record: TrainingRecord) -> None:
         self.record, self.model = record, record.model
-        self.bar, self.rows = Bar.from_layout(self.model.layout), scored_rows(record.sample)
+        self.bar, self.rows = Bar.from_layout(self.model.layout), scored_rows(self.model, record.sample)
         self.points, self.behind_cuts = scan_points(self.bar, self.rows), passes_paper_cuts(self.rows)
         self.x_range = tuple(self.model.calibration["x_range"])
-        order = (*METHODS[1:], METHODS[0])  # As in the paper's tables, and then the default method.
-        self.found = {name: Residuals.of(self.model, name, self.rows) for name in order if name in self.model.methods}
+        order = (*METHODS[2:], *METHODS[:2])  # As in the paper's tables, and then rayrec's own methods.
+        fair = set(self.model.methods) - set(failed_baselines(self.model)) or self.model.methods
+        self.found = {name: Residuals.of(self.model, name, self.rows) for name in order if name in fair}
         self.paper = {name: found[self.behind_cuts] for name, found in self.found.items()}
         self.peaks = {name: [fit_peak(found.errors, count) for count in (1, 2)] for name, found in self.paper.items()}
         resolutions = [found.half_width_68()[0] for found in self.paper.values()]

@@ -1,18 +1,24 @@
 """The bar's training report, in the order in which it is read."""
 
+from dataclasses import replace
+
 from rayrec.core.contract import TrainingRecord
-from rayrec.core.page import Paragraph, Section
-from rayrec.detectors.psd.bar import passes_paper_cuts
-from rayrec.detectors.psd.methods.evaluation import scored_rows
-from rayrec.detectors.psd.quality.model_summary import light_of, model_warnings
+from rayrec.core.page import PageBlock, Paragraph, Section, Table
+from rayrec.detectors.psd.plane import Plane, bar_models
+from rayrec.detectors.psd.quality.model_summary import coverage, light_of, model_warnings
+from rayrec.detectors.psd.report import charge
 from rayrec.detectors.psd.report.along_bar import along_bar_section
+from rayrec.detectors.psd.report.bar import bar_section
 from rayrec.detectors.psd.report.comparison import comparison_section
 from rayrec.detectors.psd.report.outliers import outlier_sections
+from rayrec.detectors.psd.report.plane import BarStudy, plane_sections
 from rayrec.detectors.psd.report.ratio import ratio_section
-from rayrec.detectors.psd.report.selection import bar_section, selection_section
+from rayrec.detectors.psd.report.selection import selection_section
 from rayrec.detectors.psd.report.study import Study
+from rayrec.detectors.psd.selection.rows import passes_paper_cuts
 from rayrec.detectors.psd.settings import BarTrain
 
+MOST_WARNINGS = 12
 FEWEST_TEST_EVENTS = 5
 TRUTH = {
     "tracker": "True positions come from the tracker, so its errors are part of every deviation.",
@@ -23,20 +29,26 @@ TRUTH = {
 
 
 def training_sections(settings: BarTrain, record: TrainingRecord) -> list[Section]:
-    scored = passes_paper_cuts(scored_rows(record.sample)).sum() >= FEWEST_TEST_EVENTS
-    sections = [_summary(settings, record, scored)]
+    plane, model = Plane.from_layout(record.model.layout), record.model
+    scored = passes_paper_cuts(record.sample.test).sum() >= FEWEST_TEST_EVENTS and bool(model.metrics)
+    if plane.is_mapped:
+        return [_summary(settings, plane, record, scored), *plane_sections(record), selection_section(settings, record)]
+    own = BarStudy(plane.bars[0], model, record.sample)
+    record = replace(record, sample=own.sample)
+    sections = [_summary(settings, plane, record, scored)]
     if scored:
         study = Study(record)
         sections += [comparison_section(study), along_bar_section(study), *outlier_sections(study)]
-    if "ratio" in record.model.methods:
+    response = Table("response", charge.RESPONSE_CAPTION, [charge.response_row(own.bar, model)])
+    sections.append(charge.charge_section(own.before, own.after, [response]))
+    if "ratio" in model.methods:
         sections.append(ratio_section(record))
-    return [*sections, bar_section(record), selection_section(settings, record)]
+    return [*sections, bar_section(model), selection_section(settings, record)]
 
 
-def _summary(settings: BarTrain, record: TrainingRecord, scored: bool) -> Section:
-    model, sample = record.model, record.sample
-    name, (low, high) = model.methods[0], light_of(model).scanned
-    blocks = [Paragraph(f"{text[0].upper()}{text[1:]}.", warning=True) for text in model_warnings(model)]
+def _summary(settings: BarTrain, plane: Plane, record: TrainingRecord, scored: bool) -> Section:
+    model, sample, name = record.model, record.sample, record.model.methods[0]
+    blocks: list[PageBlock] = []
     if scored:
         figures = model.metrics[name]
         result = (
@@ -47,11 +59,19 @@ def _summary(settings: BarTrain, record: TrainingRecord, scored: bool) -> Sectio
         blocks.append(Paragraph(result))
     else:
         blocks.append(Paragraph("There are too few test events to measure the accuracy.", warning=True))
+    warnings = [f"{text[0].upper()}{text[1:]}." for text in model_warnings(model)]
+    blocks += [Paragraph(text, warning=True) for text in warnings[:MOST_WARNINGS]]
+    if len(warnings) > MOST_WARNINGS:
+        blocks.append(Table("model_warnings", "All that the model warns of.", [{"warning": text} for text in warnings]))
+    if plane.is_mapped:
+        scan = f"{len(bar_models(model))} of {len(plane.bars)} bars are trained."
+    else:
+        (low, high), covered = light_of(model).scanned, coverage(plane.bars[0], model)
+        scan = f"The scan runs from x = {low:.4g} to {high:.4g} mm, and covers {covered:.0%} of the bar."
     selected = sum(tally.cuts.events_out for tally in record.runs.values())
     data = (
-        f"The scan runs from x = {low:.4g} to {high:.4g} mm. Its {selected:,} selected events are split "
-        f"{':'.join(f'{share:g}' for share in settings.split)} into training, validation and test sets, "
-        f"with {sample.train_rows:,} for training. {TRUTH[settings.truth]}"
+        f"{scan} The {selected:,} selected events are split {':'.join(f'{share:g}' for share in settings.split)} into "
+        f"training, validation and test sets, with {sample.train_rows:,} hits for training. {TRUTH[settings.truth]}"
     )
     paper = "“The paper” is Position reconstruction using deep learning for the HERD PSD beam test."
     return Section("Summary", [*blocks, Paragraph(f"{data} {paper}")])

@@ -1,17 +1,25 @@
-"""The four selection steps of the HERD paper's section 3, run by run."""
+"""The four selection steps of the HERD paper's section 3, run by run. An event is kept if any bar keeps its hit."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.arrays import Array, Arrays, Json
+from rayrec.core.arrays import Array, Arrays, Json, column
 from rayrec.core.contract import Conditions, Selected, Tables, Tally
 from rayrec.core.cuts import CutFlow, Cuts
 from rayrec.core.errors import DataError
 from rayrec.core.split import identity_key
-from rayrec.detectors.psd.bar import Bar, ceilings, signal_columns, thresholds
-from rayrec.detectors.psd.inputs.conditions import check_pedestal_noise
-from rayrec.detectors.psd.inputs.runs import Run, Tracks, load_run
-from rayrec.detectors.psd.quality.stuck_channels import stuck_reading
+from rayrec.detectors.psd.answer import Hits, Status
+from rayrec.detectors.psd.bar import Bar, as_column, thresholds
+from rayrec.detectors.psd.calibration.light import light_features
+from rayrec.detectors.psd.drift.steps import find_steps
+from rayrec.detectors.psd.inputs.channel_map import training_plane
+from rayrec.detectors.psd.inputs.conditions import check_pedestal_noise, known_of
+from rayrec.detectors.psd.inputs.readout import read_hits
+from rayrec.detectors.psd.inputs.runs import Run, load_run
+from rayrec.detectors.psd.plane import Plane, calibration_of
+from rayrec.detectors.psd.selection.rows import hit_columns
 from rayrec.detectors.psd.selection.scan import is_one_spot, spots_of
 from rayrec.detectors.psd.settings import BarTrain, CutSettings
 from rayrec.detectors.psd.statistics import centre_and_width, correlation, gaussian_core, groups
@@ -20,100 +28,169 @@ from rayrec.detectors.psd.triggers.numbering import find_copies
 
 MAP_BINS = (220, 48)
 FEWEST_TO_CHECK = 30
+DIMMEST_TO_CHECK = 0.25
+"""Of the typical light. Less may have leaked in from the next bar, and need not reach every sensor."""
 PAPER_CUTS = ("ratio", "energy")
 
 
 def select(settings: BarTrain, conditions: Conditions, calibration: Json, run: int, tables: Tables) -> Selected:
     try:
-        return _select_run(settings, calibration, run, load_run(settings, conditions, run, tables))
+        events = load_run(settings, conditions, calibration, run, tables)
+        return _select_run(settings, conditions, calibration, run, events)
     except DataError as error:
-        return Selected(None, Tally(CutFlow.rejecting({"refused_run": len(tables.get("daq", ()))})), str(error))
+        return refused(tables, error)
 
 
-def _select_run(settings: BarTrain, calibration: Json, number: int, run: Run) -> Selected:
+def refused(tables: Tables, error: DataError) -> Selected:
+    return Selected(None, Tally(CutFlow.rejecting({"refused_run": len(tables.get("daq", ()))})), str(error))
+
+
+@dataclass
+class PlaneCuts:
+    """Applies each cut to the hits of all bars, and counts the events that lose their last hit by it."""
+
+    events: Cuts
+    passed: Array
+    """[bar, event]"""
+
+    def require(self, name: str, keep: Array | list[Array]) -> None:
+        self.passed = self.passed & np.asarray(keep)
+        self.events.require(name, np.asarray(self.passed.any(axis=0)))
+
+
+def _select_run(settings: BarTrain, conditions: Conditions, calibration: Json, number: int, run: Run) -> Selected:
     """Step 1 cuts on the signals, step 2 on the tracks, step 3 on y, and step 4 on what is unusual for the beam."""
-    bar, signals, cuts = Bar.of(settings.bar.channels), run.signals, Cuts(len(run.numbers))
-    check_pedestal_noise(run.pedestals, calibration)
-    is_copy, rank = find_copies(run.numbers, run.readings)
+    plane, numbers = training_plane(settings, conditions), column(run.daq, "event")
+    limits = [calibration_of(calibration, bar) for bar in plane.bars]
+    known = [known_of(conditions, plane, bar, {}, number) for bar in plane.bars]
+    check_pedestal_noise(known, limits)
+    with np.errstate(all="ignore"):
+        hits = [read_hits(bar, limits[bar.index], run.daq, known[bar.index], False)[1] for bar in plane.bars]
+    is_copy, rank = find_copies(numbers, np.vstack([own.signals for own in hits]))
     notes = [f"dropped {is_copy.sum():,} DAQ rows that are exact copies"] if is_copy.any() else []
+    cuts = PlaneCuts(Cuts(len(numbers)), np.ones((len(hits), len(numbers)), bool))
     cuts.require("copied_row", ~is_copy)
-    cuts.require("finite", np.asarray(np.isfinite(signals).all(axis=0)))
-    signals = np.nan_to_num(signals, posinf=0, neginf=0)
-    above = signals > thresholds(calibration)
-    lit = signals.sum(axis=0) > calibration["total_threshold"]
-    _check_channels(bar, signals[:, cuts.passed & lit], above[:, cuts.passed & lit])
-    cuts.require("threshold", lit & above.all(axis=0))
-    cuts.require("saturation", np.asarray((run.readings < ceilings(calibration)).all(axis=0)))
+    cuts.require("finite", [np.isfinite(own.signals).all(axis=0) for own in hits])
+    hits = [replace(own, signals=np.nan_to_num(own.signals, posinf=0, neginf=0)) for own in hits]
+    notes += _cut_on_signals(plane, limits, hits, cuts)
 
-    x, y, counts = run.x, run.y, {}
-    if tracks := run.tracks:
-        quality = _track_quality(tracks, calibration)
-        good, kept = quality["track_chi2"] & quality["track_slope"], ~is_copy
-        pairing = match_triggers(
-            bar, run.numbers[kept], signals[:, kept], cuts.passed[kept], tracks, good, calibration["ratio_slope"]
-        )
-        track = np.full(len(kept), UNMATCHED)
-        track[kept] = pairing.track
-        notes += pairing.notes
-        cuts.require("trigger_match", track != UNMATCHED)
-        for name, keep in quality.items():
-            cuts.require(name, keep[track])
-        x, y = tracks.x[track], tracks.y[track]
-        counts["triggers"] = np.array([len(tracks.numbers), np.count_nonzero(track != UNMATCHED)])
-    else:
-        cuts.require("true_position", np.isfinite(x))
-    counts["map"] = _beam_map(calibration, x[cuts.passed], y[cuts.passed])
-    if settings.bar.half_width and settings.truth != "run_table":
-        cuts.require("fiducial", abs(y) <= settings.bar.half_width)
-    if tracks and settings.cuts.beam_spot_sigmas and cuts.passed.any() and is_one_spot(bar, x[cuts.passed]):
-        centre, width = centre_and_width(x[cuts.passed])
-        cuts.require("beam_spot", abs(x - centre) <= settings.cuts.beam_spot_sigmas * (width or np.inf))
+    evidence = int(cuts.passed.sum(axis=1).argmax())
+    truth = true_positions(run, plane.bars[evidence], limits[evidence], hits[evidence].signals, is_copy, cuts)
+    counts = truth.counts | {"map": _beam_map(calibration, truth.x[cuts.events.passed], truth.y[cuts.events.passed])}
+    along, across = zip(*(bar.along_and_across(truth.x, truth.y) for bar in plane.bars), strict=True)
+    crossed = [crosses(bar, y, settings.truth) & truth.is_good for bar, y in zip(plane.bars, across, strict=True)]
+    if any(bar.half_width for bar in plane.bars) and settings.truth != "run_table":
+        cuts.require("fiducial", crossed)
+    if run.tracks and (sigmas := settings.cuts.beam_spot_sigmas):
+        cuts.require("beam_spot", [_in_spot(b, along[b.index], cuts.passed[b.index], sigmas) for b in plane.bars])
+    counts |= {"crossed": np.sum(crossed, axis=1), "selected": cuts.passed.sum(axis=1)}
+    notes += truth.notes
 
-    passed = cuts.passed
-    if not passed.any():
-        rejected = cuts.flow.rejected
-        notes.append(f"no event passes the cuts; most fail {max(rejected, key=rejected.__getitem__)}")
-        return Selected(None, Tally(cuts.flow, counts, notes=tuple(notes)))
-    signals, x, y = signals[:, passed], x[passed].astype(np.float32), y[passed].astype(np.float32)
-    spot = spots_of(bar, x)
-    paper = _paper_cuts(bar, settings.cuts, signals, spot)
-    counts["paper_cuts"] = np.array([paper.flow.rejected[name] for name in PAPER_CUTS])
-    counts["correlation"] = np.array([correlation(bar.side_ratio(signals), x)])
-    counts["beam"] = np.array(centre_and_width(x))
-    columns = {
-        "key": identity_key(number, run.numbers[passed], rank[passed]),
-        "run": np.full(len(x), number),
-        "x": x,
-        "y": y,
-        "spot": spot,
-        "paper_cuts": paper.passed.astype(np.int8),
-    }
-    return Selected(pa.table(columns | signal_columns(signals)), Tally(cuts.flow, counts, notes=tuple(notes)))
+    tables = []
+    for bar in (bar for bar in plane.bars if cuts.passed[bar.index].any()):
+        rows = np.flatnonzero(cuts.passed[bar.index])
+        rows = rows[np.lexsort([rank[rows], numbers[rows]])]
+        own, x, y = hits[bar.index][rows], along[bar.index][rows].astype(np.float32), across[bar.index][rows]
+        spot = spots_of(bar, x)
+        paper = _paper_cuts(bar, settings.cuts, own.signals, spot)
+        counts["paper_cuts"] = counts.get("paper_cuts", 0) + np.array([paper.flow.rejected[n] for n in PAPER_CUTS])
+        if bar.index == evidence:
+            counts["correlation"] = np.array([correlation(bar.side_ratio(own.signals), x)])
+            counts["beam"] = np.array(centre_and_width(x))
+        steps = find_steps(light_features(own.signals, 1 / as_column(limits[bar.index]["typical"])))
+        columns = {
+            "key": identity_key(number, numbers[rows], rank[rows]),
+            "run": np.full(len(x), number),
+            "event": numbers[rows],
+            "bar": np.full(len(x), bar.index, np.int16),
+            "stretch": np.searchsorted([step.at for step in steps], np.arange(len(x)), "right").astype(np.int8),
+            "x": x,
+            "y": y.astype(np.float32),
+            "spot": spot,
+            "paper_cuts": paper.passed.astype(np.int8),
+        }
+        tables.append(pa.table(columns | hit_columns(plane, own)))
+    flow = cuts.events.flow
+    if not tables:
+        notes.append(f"no event passes the cuts; most fail {max(flow.rejected, key=flow.rejected.__getitem__)}")
+    return Selected(pa.concat_tables(tables) if tables else None, Tally(flow, counts, notes=tuple(notes)))
 
 
-def _check_channels(bar: Bar, signals: Array, above: Array, dead_efficiency: float = 0.02) -> None:
+def _cut_on_signals(plane: Plane, limits: list[Json], hits: list[Hits], cuts: PlaneCuts) -> list[str]:
+    """A bar with a broken channel refuses the run or, in a plane, is left out of it with a note."""
+    fired, notes = [], []
+    for bar, own, calibration in zip(plane.bars, hits, limits, strict=True):
+        above, total = own.signals > thresholds(calibration), own.total
+        fired.append((total > calibration["total_threshold"]) & above.all(axis=0))
+        bright = max(calibration["total_threshold"], DIMMEST_TO_CHECK * sum(calibration["typical"]))
+        checked = np.flatnonzero(cuts.passed[bar.index] & (own.signals.sum(axis=0) > bright))
+        if fault := _broken_channel(bar, own[checked], above[:, checked]):
+            if not plane.is_mapped:
+                raise DataError(fault)
+            fired[-1][:] = False
+            notes.append(f"{bar.label}{fault}; left out of this run")
+    cuts.require("threshold", fired)
+    for name, fault_kind in (("saturation", Status.saturated), ("stuck", Status.stuck_channel)):
+        everywhere = np.ones(len(fired[0]), bool)
+        cuts.require(name, [everywhere if h.faults is None else (h.faults != fault_kind).all(axis=0) for h in hits])
+    return notes
+
+
+def _broken_channel(bar: Bar, hits: Hits, above: Array, dead_efficiency: float = 0.02, most_stuck: float = 0.5) -> str:
     """A channel that is dead or stuck for a whole run would teach a wrong light pattern at that run's position."""
     seen = above.sum(axis=1)
     if seen.max() < FEWEST_TO_CHECK:
-        return
-    for name, values, lit in zip(bar.names, signals, above, strict=True):
-        fired = lit.sum()
+        return ""
+    for channel, (name, fired) in enumerate(zip(bar.names, seen, strict=True)):
+        if hits.faults is not None and (share := np.mean(hits.faults[channel] == Status.stuck_channel)) > most_stuck:
+            return f"channel {name} is stuck: it gives the same reading in {share:.0%} of events"
         if fired < dead_efficiency * seen.max():
-            raise DataError(f"channel {name} is dead: it is above its threshold in {fired:,} of {len(lit):,} events")
-        stuck = stuck_reading(np.sort(values[lit & (values > 0)]))
-        if stuck is not None and (stuck < values.max() or not np.ptp(values)):  # The highest is a ceiling, and is cut.
-            share = np.mean(values == stuck)
-            raise DataError(f"channel {name} is stuck: it gives the same reading in {share:.0%} of events")
+            return f"channel {name} is dead: it is above its threshold in {fired:,} of {len(hits):,} events"
+    return ""
 
 
-def _track_quality(tracks: Tracks, calibration: Json) -> Arrays:
-    """Step 2: chi2 ≤ max_chi2, and |slope − the run's median| ≤ max_slope in x and in y."""
-    finite = tracks.finite
-    straight = finite.copy()
-    for slopes, limit in zip(tracks.slopes, calibration["max_slope"], strict=True):
-        if limit and finite.any():
-            straight &= abs(slopes - np.median(slopes[finite])) <= limit
-    return {"track_chi2": finite & (tracks.chi2 <= (calibration["max_chi2"] or np.inf)), "track_slope": straight}
+@dataclass(frozen=True)
+class Truth:
+    """For each DAQ event, in the tracker's coordinates."""
+
+    x: Array
+    y: Array
+    is_good: Array
+    counts: Arrays
+    notes: tuple[str, ...] = ()
+
+
+def true_positions(run: Run, bar: Bar, calibration: Json, signals: Array, is_copy: Array, cuts: PlaneCuts) -> Truth:
+    """Also cuts the events that have none. One bar's signals confirm that events and tracks are rightly paired."""
+    if (tracks := run.tracks) is None:
+        is_known = np.isfinite(run.x) if bar.axis == "x" else np.isfinite(run.y)
+        cuts.require("true_position", is_known)
+        return Truth(run.x, run.y, is_known & ~is_copy, {})
+    quality, kept, lit = tracks.quality(calibration), ~is_copy, cuts.passed[bar.index]
+    good, numbers = quality["track_chi2"] & quality["track_slope"], column(run.daq, "event")
+    slope = calibration.get("ratio_slope", 0.0)
+    pairing = match_triggers(bar, numbers[kept], signals[:, kept], lit[kept], tracks.seen_by(bar), good, slope)
+    track = np.full(len(kept), UNMATCHED)
+    track[kept] = pairing.track
+    cuts.require("trigger_match", matched := track != UNMATCHED)
+    for name, keep in quality.items():
+        cuts.require(name, keep[track])
+    counts = {"triggers": np.array([len(tracks.numbers), np.count_nonzero(matched)])}
+    return Truth(tracks.x[track], tracks.y[track], matched & good[track], counts, pairing.notes)
+
+
+def crosses(bar: Bar, across: Array, truth: str) -> Array:
+    """A run table gives only the beam's centre, so there the light alone says whether a bar was hit."""
+    if bar.half_width and truth != "run_table":
+        return np.asarray(abs(across) <= bar.half_width)
+    return np.ones(len(across), bool)
+
+
+def _in_spot(bar: Bar, x: Array, passed: Array, sigmas: float) -> Array:
+    if not (passed.any() and is_one_spot(bar, x[passed])):
+        return passed
+    centre, width = centre_and_width(x[passed])
+    return np.asarray(abs(x - centre) <= sigmas * (width or np.inf))
 
 
 def _paper_cuts(bar: Bar, limits: CutSettings, signals: Array, spot: Array) -> Cuts:

@@ -22,7 +22,9 @@ SURE = 0.999
 SLIP_MARGIN_BLOCKS = 2
 DRIFT_WINDOW = 65
 IN_STEP_SIGMAS, OUT_OF_STEP_SIGMAS = 3.5, 5.5
-FEWEST_PAIRS = 30
+FAR_SIGMAS = 6.0
+FEWEST_PAIRS, FEWEST_FAR_PAIRS = 30, 100
+MOST_SEARCHED, MOST_SEARCHED_VALUES, MOST_OFFSETS = 100_000, 8, 1 << 23
 LEAST_VARIANCE, MOST_CORRELATION = 0.02, 0.95
 
 
@@ -74,6 +76,15 @@ def align(light: Stream, tracks: Stream, enough: float = IN_STEP_SIGMAS) -> Alig
     """None where light and tracks correlate at no offset. Failing a clear one, `enough` σ in step will do."""
     if not (light.values.size and tracks.values.size):
         return None
+    if found := _align_nearby(light, tracks):
+        return found
+    if (far := _far_offset(light, tracks)) is not None:
+        found = _align_nearby(light, Stream(tracks.numbers - far, tracks.values)) or IN_STEP
+        return Alignment(found.starts, np.where(found.offsets == UNKNOWN, UNKNOWN, found.offsets + far))
+    return IN_STEP if _cross_correlation(light, tracks, 0)[1] > enough else None
+
+
+def _align_nearby(light: Stream, tracks: Stream) -> Alignment | None:
     size = max(SHORTEST_BLOCK, len(light.numbers) // MOST_BLOCKS)
     blocks = np.arange(len(light.numbers)) // size
     link, in_step = _cross_correlation(light, tracks, 0)
@@ -82,7 +93,7 @@ def align(light: Stream, tracks: Stream, enough: float = IN_STEP_SIGMAS) -> Alig
     offsets = np.arange(-LARGEST_OFFSET, LARGEST_OFFSET + 1)
     link, sigmas = max((_cross_correlation(light, tracks, offset) for offset in offsets.tolist()), key=itemgetter(1))
     if sigmas < OUT_OF_STEP_SIGMAS:
-        return IN_STEP if in_step > enough else None
+        return None
     for _ in range(3):  # Pairs at other offsets dilute the first estimate of the link.
         chances = _offset_chances(light, tracks, link, blocks, offsets)
         likeliest = np.r_[offsets, UNKNOWN][chances.argmax(axis=1)]
@@ -95,6 +106,30 @@ def align(light: Stream, tracks: Stream, enough: float = IN_STEP_SIGMAS) -> Alig
         chosen[max(change - SLIP_MARGIN_BLOCKS, 0) : change + SLIP_MARGIN_BLOCKS] = UNKNOWN
     first = np.r_[True, np.diff(chosen) != 0]
     return Alignment(light.numbers[::size][first], chosen[first])
+
+
+def _far_offset(light: Stream, tracks: Stream) -> int | None:
+    """The constant offset, of any size, at which the two correlate clearly, if there is one.
+
+    The correlations at all offsets come from one Fourier transform. Wrong pairs give Σ (Σ a·b)² / n as a chi2.
+    """
+    light = Stream(light.numbers[:MOST_SEARCHED], light.values[:MOST_SEARCHED, -MOST_SEARCHED_VALUES:])
+    spans = [int(stream.numbers[-1] - stream.numbers[0]) + 1 for stream in (light, tracks)]
+    if (size := 1 << sum(spans).bit_length()) > MOST_OFFSETS:
+        return None
+
+    def spectra(stream: Stream) -> Array:
+        """Of each of its values, and first of whether it has an event."""
+        dense = np.zeros((stream.values.shape[1] + 1, size), np.float32)
+        dense[:, stream.numbers - stream.numbers[0]] = np.c_[np.ones(len(stream.numbers)), stream.values].T
+        return np.fft.rfft(dense)
+
+    (has_light, *of_light), (has_track, *of_tracks) = spectra(light).conj(), spectra(tracks)
+    pairs = np.fft.irfft(has_light * has_track)
+    chi2 = sum(np.fft.irfft(a * b) ** 2 for a in of_light for b in of_tracks) / np.maximum(pairs, 1)
+    best = int(np.argmax(chi2 * (pairs >= FEWEST_FAR_PAIRS)))
+    offset = int(tracks.numbers[0] - light.numbers[0]) + (best if best < spans[1] else best - size)
+    return offset if _cross_correlation(light, tracks, offset)[1] > FAR_SIGMAS else None
 
 
 def _only_offset(light: Stream, tracks: Stream, offsets: Array) -> int | None:

@@ -72,9 +72,7 @@ def match_triggers(
         raise DataError(f"only {matched.sum():,} of {len(numbers):,} trigger numbers are in the tracker's file too")
     if not aligned and (expected > CLEAR_SIGMAS or numbering.is_guess):
         cause = "; ".join(note.partition(";")[0] for note in numbering.notes) or "is it another run's tracker file?"
-        raise DataError(
-            f"signals and tracks do not correlate, in step or up to {LARGEST_OFFSET} triggers out of step ({cause})"
-        )
+        raise DataError(f"signals and tracks do not correlate, in step or at any constant offset ({cause})")
     if not aligned:
         notes.append("paired by trigger number alone: the beam is too narrow, or the run too short, to check the pairs")
     return Pairing(np.where(matched, rows[nearest], UNMATCHED), tuple(notes))
@@ -96,7 +94,7 @@ def _describe_slips(aligned: Alignment, offsets: Array, common: Array, numbers: 
     if unknown > (1 - LEAST_CONFIRMED) * len(offsets):
         raise DataError(
             f"the DAQ and the tracker are out of step, and {unknown:,} of {len(offsets):,} events fit no offset "
-            f"up to {LARGEST_OFFSET} triggers"
+            f"within {LARGEST_OFFSET} triggers of the others'"
         )
     known = aligned.offsets != UNKNOWN
     starts, steps = aligned.starts[known], aligned.offsets[known]

@@ -1,0 +1,176 @@
+"""Cuts a window of one bar's hits into stretches, says what held in each, and reconstructs them accordingly."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from rayrec.core.arrays import Array
+from rayrec.detectors.psd.answer import Answer, Hits, Status
+from rayrec.detectors.psd.drift.gains import GainFit, GainFitter
+from rayrec.detectors.psd.drift.steps import find_steps
+from rayrec.detectors.psd.methods.locator import SOUND_ENOUGH, Locator
+
+STEP_EVENTS = 32_768
+CHECK_EVENTS, FIT_EVENTS = 1500, 6000
+"""The most events that are searched for steps; that show whether gains have changed; and that then measure them."""
+DIMMEST = 0.2
+"""Events with less than this share of the usual light say too little."""
+SWAP_MARGIN = (0.6, 0.01)
+"""Swapped cables explain a stretch if they need gains that are less uneven by this factor, and by this much more."""
+MOST_WIDTHS = 2.0
+"""A drift may have carried an event this many of its errors, to where gains matter more than they do at its x."""
+
+
+@dataclass(frozen=True)
+class State:
+    """What held for a bar over some events."""
+
+    fit: GainFit | None
+    """None where they were too few to tell."""
+    faults: Array
+    """For each channel, as in `Hits`."""
+    status: Status = Status.ok
+    """What every event has at best."""
+    has_times: bool = True
+
+    @property
+    def correction(self) -> tuple[Array, Array]:
+        """ln(gain) and its covariance. Steady gains are taken as they were, so that a steady run pays nothing."""
+        if self.fit is None or self.fit.is_steady or self.status != Status.ok:
+            return np.zeros(len(self.faults)), np.zeros((len(self.faults),) * 2)
+        # Rounded, so that the last digits of a processor's arithmetic do not reach the rows.
+        return self.fit.log_gains.round(4), self.fit.covariance.round(7)
+
+    def either(self, other: "State") -> "State":
+        """For events that may lie on either side of a step."""
+        (first, first_covariance), (second, second_covariance) = self.correction, other.correction
+        covariance = (first_covariance + second_covariance) / 2 + np.outer(first - second, first - second) / 4
+        fit = self.fit or other.fit
+        fit = fit and replace(fit, log_gains=(first + second) / 2, covariance=covariance, is_steady=False)
+        faults, status = np.maximum(self.faults, other.faults), max(self.status, other.status)
+        return State(fit, faults, status, self.has_times and other.has_times)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    rows: slice
+    state: State
+    is_measured: bool = True
+    """False for the events around a step."""
+
+
+class DriftFollower:
+    def __init__(self, locator: Locator, block: int) -> None:
+        """`block` events are located at a time."""
+        self.locator, self.posterior, self.block = locator, locator.posterior, block
+        self.fitter, light = GainFitter(locator.posterior), locator.light
+        usual = (light.amplitudes(self.posterior.nodes)[0] ** 2 / light.scale).sum(axis=0)
+        self.least_total = np.float32(max(DIMMEST * usual.min(), locator.least_total))
+
+    def stretches(self, hits: Hits, true_x: Array | None, pedestals: Array) -> list[Stretch]:
+        """The hits are in the order of their events. `true_x` is from a tracker, and NaN where that has no track."""
+        total = hits.total
+        lit = np.flatnonzero((total > self.least_total) & (total < np.inf))
+        lit = lit[:: len(lit) // STEP_EVENTS + 1]
+        sample, sample_x = hits[lit], None if true_x is None else true_x[lit]
+        steps = find_steps(self._features(sample))
+        starts, stops = [0, *(step.latest for step in steps)], [*(step.earliest for step in steps), len(lit)]
+        found: list[Stretch] = []
+        for start, stop in zip(starts, stops, strict=True):
+            own_x = None if sample_x is None else sample_x[start:stop]
+            state = self._explain(sample[start:stop], own_x, pedestals)
+            rows = slice(lit[start] if start else 0, lit[stop - 1] + 1 if stop < len(lit) else len(hits))
+            found += [Stretch(rows, state)] if state.fit else []
+        return _with_gaps_filled(found, hits)
+
+    def _features(self, hits: Hits) -> Array:
+        signals = hits.signals if hits.faults is None else hits.signals * (hits.faults != Status.stuck_channel)
+        features = self.locator.light.features(signals)
+        if len(peaks := self.locator.spectrum.peaks) > 1:  # Among ions, a change shows in the distance from a peak.
+            excess = features[-1] - self.locator.light.means[-1].mean()
+            features[-1] = excess - peaks[np.searchsorted((peaks[1:] + peaks[:-1]) / 2, excess)]
+        if times := self.posterior.times_of(hits):
+            features = np.vstack([features, (times[0] - times[0].mean(axis=0))[1:]])
+        return features
+
+    def _explain(self, hits: Hits, true_x: Array | None, pedestals: Array) -> State:
+        """Tries the simplest explanation first: changed gains; swapped cables; wrong tracks or times; a wild channel."""
+        every = slice(None, None, len(hits) // CHECK_EVENTS + 1)
+        few, few_x = hits[every], None if true_x is None else true_x[every]
+        fit, channels = self.fitter(few, few_x), len(hits.signals)
+        if true_x is not None and not (fit and fit.fits):
+            return self._explain(hits, None, pedestals)
+        if fit is None:
+            return State(None, np.zeros(channels, np.int8))
+        state = State(fit, fit.dead * np.int8(Status.dead_channel))
+        if fit.is_steady and fit.fits:
+            return state
+        if self._looks_swapped(few, few_x, pedestals, fit):
+            return replace(state, status=Status.swapped_channels)
+        if fit.fits:
+            more = slice(None, None, len(hits) // FIT_EVENTS + 1)
+            better = self.fitter(hits[more], None if true_x is None else true_x[more], fit) if more != every else fit
+            return replace(state, fit=better)
+        sound = np.count_nonzero(hits.sound.any(axis=1) & ~fit.dead)
+        if self.posterior.times_of(few) and sound >= SOUND_ENOUGH:
+            return replace(self._explain(replace(hits, times=None), None, pedestals), has_times=False)
+        if sound > SOUND_ENOUGH:
+            wild = (np.arange(channels) == fit.evidence.scatter.argmax()) * np.int8(Status.dead_channel)
+            if (rest := self.fitter(few.with_faults(wild))) and rest.fits and rest.is_steady:
+                return State(rest, np.maximum(wild, rest.dead * np.int8(Status.dead_channel)))
+        return replace(state, status=Status.uncalibrated)
+
+    def _looks_swapped(self, hits: Hits, true_x: Array | None, pedestals: Array, direct: GainFit) -> bool:
+        """Left for right, a bar looks the same but for its sensors' unequal gains, which a fit would take for a drift."""
+        mirror, few = self.posterior.bar.mirror, slice(None, None, len(hits) // (CHECK_EVENTS // 3) + 1)
+        if len(mirror) < SOUND_ENOUGH and true_x is None and not self.posterior.times_of(hits[:1]):
+            return False
+        hits, true_x = hits[few], None if true_x is None else true_x[few]
+        signals, times, faults = (
+            None if each is None else each[mirror] for each in (hits.signals, hits.times, hits.faults)
+        )
+        # A pedestal stays with the ADC if the cables were swapped, and moves if it was the columns.
+        for moved in (0, pedestals[mirror] - pedestals):
+            fit = self.fitter(Hits(signals + moved, times, faults), true_x)
+            as_uneven = SWAP_MARGIN[0] * direct.unevenness - SWAP_MARGIN[1]
+            if fit and fit.fits and (not direct.fits or fit.is_steady or fit.unevenness < as_uneven):
+                return True
+        return False
+
+    def locate(self, hits: Hits, stretches: list[Stretch]) -> Answer:
+        answer = Answer.blank(len(hits))
+        for stretch in stretches:
+            state, (log_gains, covariance) = stretch.state, stretch.state.correction
+            errors = self._shift_errors(state, covariance) if covariance.any() else None
+            for start in range(stretch.rows.start, stretch.rows.stop, self.block):
+                rows = slice(start, min(start + self.block, stretch.rows.stop))
+                own = hits[rows].corrected(np.exp(log_gains)).with_faults(state.faults)
+                part = self.locator(own if state.has_times else replace(own, times=None))
+                if errors is not None:
+                    nodes = self.posterior.nodes
+                    node = np.rint((part.x - np.float32(nodes[0])) / np.float32(nodes[1] - nodes[0])).astype(np.intp)
+                    part.sigma = np.sqrt(part.sigma**2 + errors.take(node, mode="clip") ** 2)
+                if state.status != Status.ok:
+                    part.flag(state.status)
+                answer.put(rows, part)
+        return answer
+
+    def _shift_errors(self, state: State, covariance: Array) -> Array:
+        """At each node, the error in mm that the gains' errors give: √(dx/dg · covariance · dx/dg)."""
+        nodes = self.posterior.nodes
+        response = self.posterior.information(nodes, state.faults == 0, state.has_times)[0]
+        errors = np.sqrt(np.maximum(np.einsum("cn,cd,dn->n", response, covariance, response), 0))
+        could_be_from = abs(nodes[:, None] - nodes) <= MOST_WIDTHS * errors
+        return np.asarray((errors * could_be_from).max(axis=1), np.float32)
+
+
+def _with_gaps_filled(measured: list[Stretch], hits: Hits) -> list[Stretch]:
+    """Events around a step, or in a stretch that is too short to measure, may be in the state of either neighbour."""
+    filled = []
+    for before, after in pairwise([None, *measured, None]):
+        first, stop = before.rows.stop if before else 0, after.rows.start if after else len(hits)
+        states = [each.state for each in (before, after) if each] or [State(None, np.zeros(len(hits.signals), np.int8))]
+        filled += [Stretch(slice(first, stop), states[0].either(states[-1]), False)] if stop > first else []
+        filled += [after] if after else []
+    return filled

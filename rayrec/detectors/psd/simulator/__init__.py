@@ -1,0 +1,1 @@
+"""Test beams on a bar or a plane of bars."""
