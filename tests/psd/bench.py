@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.contract import Conditions, TrainingRecord
+from rayrec.core.contract import Conditions, Tally, TrainingRecord
 from rayrec.core.method import Model
 from rayrec.core.split import Sample
 from rayrec.detectors.psd import DETECTOR
-from rayrec.detectors.psd.reconstruction import BarReconstructor
-from rayrec.detectors.psd.simulator.settings import BarSimulate, BarTrain
+from rayrec.detectors.psd.reconstruction import PlaneReconstructor
+from rayrec.detectors.psd.settings import BarTrain
+from rayrec.detectors.psd.simulator.settings import BarSimulate
 from rayrec.detectors.psd.simulator.beam_test import BeamTest
 from rayrec.io.readers import table_batches
 from tests.fitting import fit
@@ -32,24 +33,36 @@ def select(settings, conditions, runs):
 def train(settings, conditions, units, **training):
     calibration, selected = select(settings, conditions, units)
     sample = Sample.of(pa.concat_tables(part.table for part in selected if part.table is not None))
+    by_run = {run: part for (run, _), part in zip(units, selected, strict=True)}
+    tallies = {run: part.tally for run, part in by_run.items()}
+    review = DETECTOR.review(settings, conditions, calibration, sample, tallies)
+    calibration = review.calibration
     fits = {name: fit(m, sample, **training) for name, m in DETECTOR.fits(settings, calibration, sample).items()}
     model = Model("psd", DETECTOR.layout(settings), calibration, fits, DETECTOR.method_names(settings))
     model = replace(model, metrics=DETECTOR.evaluate(settings, model, sample))
-    by_run = {run: part for (run, _), part in zip(units, selected, strict=True)}
     refused = {run: part.refusal for run, part in by_run.items() if part.refusal}
-    return TrainingRecord(model, sample, {run: part.tally for run, part in by_run.items()}, refused)
+    return TrainingRecord(model, sample, tallies, refused | review.refused)
 
 
 @dataclass
 class Answers:
     x: np.ndarray
     sigma: np.ndarray
+    light: np.ndarray
     status: np.ndarray
+    left_out: np.ndarray
+    tally: Tally
     warnings: list
 
     @property
     def ok(self):
         return self.status == "ok"
+
+    def rms(self, true_x):
+        return np.sqrt(np.nanmean((self.x - true_x) ** 2))
+
+    def within_sigma(self, true_x):
+        return np.mean((abs(self.x - true_x) < self.sigma)[self.ok])
 
     def confidently_wrong(self, true_x):
         return np.mean(self.ok & (abs(self.x - true_x) > 4 * self.sigma))
@@ -62,16 +75,16 @@ def as_read(model, daq):
 
 
 def reconstruct(model, daq, method=None, conditions=None, run=0):
-    output, tally = BarReconstructor(model, method or model.methods[0], conditions or Conditions())(
-        run, as_read(model, daq)
-    )
-    status = np.array(output["status"].to_pylist())
-    return Answers(
-        output["x"].to_numpy(),
-        output["x_sigma"].to_numpy(),
-        status,
-        [*tally.notes, *DETECTOR.run_warnings(model, tally)],
-    )
+    reconstructor = PlaneReconstructor(model, method or model.methods[0], conditions or Conditions())
+    output, tally = reconstructor(run, as_read(model, daq))
+    numbers = (output[name].to_numpy() for name in ("x", "x_sigma", "light"))
+    names = (np.array([name or "" for name in output[column].to_pylist()]) for column in ("status", "left_out"))
+    warnings = [*tally.notes, *(fault.reason for fault in DETECTOR.faults(model, tally, []))]
+    return Answers(*numbers, *names, tally, warnings)
+
+
+def readings(bar, daq):
+    return np.stack([daq[name].to_numpy() for name in bar.names])
 
 
 def with_column(table, name, values):
@@ -94,7 +107,9 @@ class Bench:
             task="train",
             detector="psd",
             inputs={"daq": "/unused"} | ({"tracker": "/unused"} if truth == "tracker" else {}),
-            bar={"channels": self.simulation.channels, "tracker_distance": 400, "half_width": 15} | dict(bar),
+            bar={"channels": self.simulation.channels, "tracker_distance": 400, "half_width": 15}
+            | {"times": self.beam.bar.times or None, "low_gain": self.beam.bar.low_gain or None}
+            | dict(bar),
             model="/unused",
             **({"run_table": "/unused"} if truth == "run_table" else {}) | {"held_out": "none"} | keys,
         )

@@ -31,7 +31,7 @@ LOWEST_BRIGHT_LIMIT = 1.45  # times the median light
 
 
 def histogram(excess: Array) -> Array:
-    return np.bincount(np.clip((excess - FIRST) / STEP, 0, BINS - 1).astype(np.intp), minlength=BINS)
+    return np.bincount(np.fmin(np.fmax((excess - FIRST) / STEP, 0), BINS - 1).astype(np.intp), minlength=BINS)
 
 
 def charge_peaks(excess: Array) -> Array:

@@ -7,7 +7,8 @@ import numpy as np
 
 from rayrec.core.arrays import Array
 from rayrec.detectors.psd.answer import Answer, Hits, Status
-from rayrec.detectors.psd.drift.gains import GainFit, GainFitter
+from rayrec.detectors.psd.drift.gain_fit import MODEL_ERROR, GainFit
+from rayrec.detectors.psd.drift.gains import GainFitter
 from rayrec.detectors.psd.drift.steps import find_steps
 from rayrec.detectors.psd.methods.locator import SOUND_ENOUGH, Locator
 
@@ -16,10 +17,20 @@ CHECK_EVENTS, FIT_EVENTS = 1500, 6000
 """The most events that are searched for steps; that show whether gains have changed; and that then measure them."""
 DIMMEST = 0.2
 """Events with less than this share of the usual light say too little."""
-SWAP_MARGIN = (0.6, 0.01)
-"""Swapped cables explain a stretch if they need gains that are less uneven by this factor, and by this much more."""
+SWAP_BY_CHANCE = 0.003
+"""A drift of n gains looks like a swap, but for a share r of its unevenness, with a chance of about r to the n − 1."""
+CLEAR_DEPARTURE = 3
+"""The swapped bar may pass for steady by chance where the true one only just does not."""
 MOST_WIDTHS = 2.0
 """A drift may have carried an event this many of its errors, to where gains matter more than they do at its x."""
+
+
+@dataclass(frozen=True)
+class Correction:
+    log_gains: Array
+    covariance: Array
+    shift_error: float = 0.0
+    """In mm, besides what the covariance gives."""
 
 
 @dataclass(frozen=True)
@@ -27,37 +38,40 @@ class State:
     """What held for a bar over some events."""
 
     fit: GainFit | None
-    """None where they were too few to tell."""
+    """None where they were too few to tell, or lie around a step."""
     faults: Array
     """For each channel, as in `Hits`."""
     status: Status = Status.ok
     """What every event has at best."""
     has_times: bool = True
+    between: tuple["State", "State"] | None = None
 
     @property
-    def correction(self) -> tuple[Array, Array]:
-        """ln(gain) and its covariance. Steady gains are taken as they were, so that a steady run pays nothing."""
-        if self.fit is None or self.fit.is_steady or self.status != Status.ok:
-            return np.zeros(len(self.faults)), np.zeros((len(self.faults),) * 2)
+    def correction(self) -> Correction:
+        """Steady gains are taken as they were, so that a steady run pays nothing."""
+        if self.between:
+            first, second = (state.correction for state in self.between)
+            step = first.log_gains - second.log_gains
+            covariance = (first.covariance + second.covariance) / 2 + np.outer(step, step) / 4
+            return Correction(second.log_gains + step / 2, covariance, max(first.shift_error, second.shift_error))
+        nothing = np.zeros((len(self.faults),) * 2)
+        if (fit := self.fit) is None or fit.is_steady or self.status != Status.ok:
+            return Correction(nothing[0], nothing)
         # Rounded, so that the last digits of a processor's arithmetic do not reach the rows.
-        return self.fit.log_gains.round(4), self.fit.covariance.round(7)
+        if fit.shift_error is None:
+            return Correction(fit.log_gains.round(4), fit.covariance.round(7))
+        return Correction(fit.log_gains.round(4), nothing, float(f"{fit.shift_error:.3g}"))
 
     def either(self, other: "State") -> "State":
         """For events that may lie on either side of a step."""
-        (first, first_covariance), (second, second_covariance) = self.correction, other.correction
-        covariance = (first_covariance + second_covariance) / 2 + np.outer(first - second, first - second) / 4
-        fit = self.fit or other.fit
-        fit = fit and replace(fit, log_gains=(first + second) / 2, covariance=covariance, is_steady=False)
         faults, status = np.maximum(self.faults, other.faults), max(self.status, other.status)
-        return State(fit, faults, status, self.has_times and other.has_times)
+        return State(None, faults, status, self.has_times and other.has_times, (self, other))
 
 
 @dataclass(frozen=True)
 class Stretch:
     rows: slice
     state: State
-    is_measured: bool = True
-    """False for the events around a step."""
 
 
 class DriftFollower:
@@ -110,42 +124,43 @@ class DriftFollower:
             return replace(state, status=Status.swapped_channels)
         if fit.fits:
             more = slice(None, None, len(hits) // FIT_EVENTS + 1)
-            better = self.fitter(hits[more], None if true_x is None else true_x[more], fit) if more != every else fit
-            return replace(state, fit=better)
+            more_x = None if true_x is None else true_x[more]
+            return replace(state, fit=self.fitter.refined(hits[more], more_x, fit)) if more != every else state
         sound = np.count_nonzero(hits.sound.any(axis=1) & ~fit.dead)
         if self.posterior.times_of(few) and sound >= SOUND_ENOUGH:
             return replace(self._explain(replace(hits, times=None), None, pedestals), has_times=False)
         if sound > SOUND_ENOUGH:
-            wild = (np.arange(channels) == fit.evidence.scatter.argmax()) * np.int8(Status.dead_channel)
+            wild = (np.arange(channels) == fit.events.scatter.argmax()) * np.int8(Status.dead_channel)
             if (rest := self.fitter(few.with_faults(wild))) and rest.fits and rest.is_steady:
                 return State(rest, np.maximum(wild, rest.dead * np.int8(Status.dead_channel)))
         return replace(state, status=Status.uncalibrated)
 
     def _looks_swapped(self, hits: Hits, true_x: Array | None, pedestals: Array, direct: GainFit) -> bool:
         """Left for right, a bar looks the same but for its sensors' unequal gains, which a fit would take for a drift."""
-        mirror, few = self.posterior.bar.mirror, slice(None, None, len(hits) // (CHECK_EVENTS // 3) + 1)
+        mirror = self.posterior.bar.mirror
         if len(mirror) < SOUND_ENOUGH and true_x is None and not self.posterior.times_of(hits[:1]):
             return False
-        hits, true_x = hits[few], None if true_x is None else true_x[few]
         signals, times, faults = (
             None if each is None else each[mirror] for each in (hits.signals, hits.times, hits.faults)
         )
         # A pedestal stays with the ADC if the cables were swapped, and moves if it was the columns.
         for moved in (0, pedestals[mirror] - pedestals):
             fit = self.fitter(Hits(signals + moved, times, faults), true_x)
-            as_uneven = SWAP_MARGIN[0] * direct.unevenness - SWAP_MARGIN[1]
-            if fit and fit.fits and (not direct.fits or fit.is_steady or fit.unevenness < as_uneven):
+            as_uneven = SWAP_BY_CHANCE ** (1 / (len(mirror) - 1)) * direct.unevenness - MODEL_ERROR
+            if fit and fit.fits and (not direct.fits or fit.unevenness < as_uneven):
+                return True
+            if fit and fit.fits and fit.is_steady and direct.departure > CLEAR_DEPARTURE:
                 return True
         return False
 
     def locate(self, hits: Hits, stretches: list[Stretch]) -> Answer:
         answer = Answer.blank(len(hits))
         for stretch in stretches:
-            state, (log_gains, covariance) = stretch.state, stretch.state.correction
-            errors = self._shift_errors(state, covariance) if covariance.any() else None
+            state, correction = stretch.state, stretch.state.correction
+            errors = self._shift_errors(state, correction) if correction.covariance.any() or correction.shift_error else None
             for start in range(stretch.rows.start, stretch.rows.stop, self.block):
                 rows = slice(start, min(start + self.block, stretch.rows.stop))
-                own = hits[rows].corrected(np.exp(log_gains)).with_faults(state.faults)
+                own = hits[rows].corrected(np.exp(correction.log_gains)).with_faults(state.faults)
                 part = self.locator(own if state.has_times else replace(own, times=None))
                 if errors is not None:
                     nodes = self.posterior.nodes
@@ -156,13 +171,13 @@ class DriftFollower:
                 answer.put(rows, part)
         return answer
 
-    def _shift_errors(self, state: State, covariance: Array) -> Array:
+    def _shift_errors(self, state: State, correction: Correction) -> Array:
         """At each node, the error in mm that the gains' errors give: √(dx/dg · covariance · dx/dg)."""
         nodes = self.posterior.nodes
         response = self.posterior.information(nodes, state.faults == 0, state.has_times)[0]
-        errors = np.sqrt(np.maximum(np.einsum("cn,cd,dn->n", response, covariance, response), 0))
+        errors = np.sqrt(np.maximum(np.einsum("cn,cd,dn->n", response, correction.covariance, response), 0))
         could_be_from = abs(nodes[:, None] - nodes) <= MOST_WIDTHS * errors
-        return np.asarray((errors * could_be_from).max(axis=1), np.float32)
+        return np.asarray(np.hypot((errors * could_be_from).max(axis=1), correction.shift_error), np.float32)
 
 
 def _with_gaps_filled(measured: list[Stretch], hits: Hits) -> list[Stretch]:
@@ -171,6 +186,6 @@ def _with_gaps_filled(measured: list[Stretch], hits: Hits) -> list[Stretch]:
     for before, after in pairwise([None, *measured, None]):
         first, stop = before.rows.stop if before else 0, after.rows.start if after else len(hits)
         states = [each.state for each in (before, after) if each] or [State(None, np.zeros(len(hits.signals), np.int8))]
-        filled += [Stretch(slice(first, stop), states[0].either(states[-1]), False)] if stop > first else []
+        filled += [Stretch(slice(first, stop), states[0].either(states[-1]))] if stop > first else []
         filled += [after] if after else []
     return filled

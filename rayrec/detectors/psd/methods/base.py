@@ -52,7 +52,8 @@ class BarMethod(Method):
         """Sets the limit on chi2, and scales the posterior's σ to hold 68% of each charge's events."""
         rows, rare = self.calibration_rows(sample).slice(0, MOST_TO_CALIBRATE), rare_chi2(len(self.bar.names))
         hits, true_x = hits_of(rows), column(rows, "x")
-        locator = Locator(self.bar, self.calibration, state | {"limits": np.array([rare])})
+        unscaled = {"limits": np.array([rare]), "posterior.sigma_scales": np.ones(len(state["spectrum.peaks"]))}
+        locator = Locator(self.bar, self.calibration, state | unscaled)
         found = locator.posterior(hits)
         limit = chi2_limit(state, found.chi2 * rare / rare_chi2(found.freedom + 0.5), found.excess)
         answer, peaks = locator.judged(hits, found), locator.spectrum.peaks

@@ -14,6 +14,8 @@ from rayrec.detectors.psd.statistics import rare_chi2
 MOST_UNSCANNED = 0.1
 """An event that is more likely than this to come from the unscanned part of the bar is out of range."""
 DISAGREEING_SIGMAS = 2.5
+USUAL_SIGMA_SCALE = 0.95
+"""For models of format 1, which lack their own: a posterior's tails make its σ hold over 68%."""
 SOUND_ENOUGH = 3
 """So many channels, or fewer with times, can show that one more is dead in a single event."""
 
@@ -29,7 +31,7 @@ class Locator:
         self.light, self.spectrum = self.posterior.light, self.posterior.spectrum
         self.thresholds, self.least_total = thresholds(calibration).ravel(), calibration["total_threshold"]
         self.most_chi2 = state["limits"][-1]
-        self.sigma_scales = state.get("posterior.sigma_scales", np.ones(len(self.spectrum.peaks)))
+        self.sigma_scales = state.get("posterior.sigma_scales", np.full(len(self.spectrum.peaks), USUAL_SIGMA_SCALE))
 
     def __call__(self, hits: Hits) -> Answer:
         damaged = np.zeros(0, np.intp) if hits.faults is None else np.flatnonzero(hits.faults.any(axis=0))

@@ -58,13 +58,18 @@ class Posterior:
         self._tables = self._tabulate(np.r_[self.nodes, fine, self.unscanned_nodes])
         self._grid = np.array([first, step, count, outer_step], np.float32)
 
-    def _tabulate(self, x: Array) -> Array:
+    def amplitudes(self, x: Array) -> tuple[Array, Array]:
+        """The light model's, carried on to the unscanned part of the bar by its curve of attenuation."""
         edge = x.clip(*self.light.lit)
         means, variances = self.light.amplitudes(edge)
         if len(self.unscanned_nodes):
             falling = self.light.attenuation(self.bar)
             means = means * np.exp((falling(self.bar.distances(x)) - falling(self.bar.distances(edge))) / 2)
             variances += (means / 2 * UNSCANNED_ERROR * np.minimum(10 * abs(x - edge) / self.bar.span, 1)) ** 2
+        return means, variances
+
+    def _tabulate(self, x: Array) -> Array:
+        means, variances = self.amplitudes(x)
         travel = self.timing.travel(self.bar, x) if self.timing else np.zeros_like(means)
         return np.array([means, 1 / variances, -np.log(variances), travel - travel.mean()], np.float32)
 

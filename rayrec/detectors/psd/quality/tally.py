@@ -26,7 +26,7 @@ def bar_tally(
     if answer.faults is not None:
         lit = answer.status < Status.no_signal
         counts["left out"] = np.array([np.count_nonzero((answer.faults == fault) & lit, axis=1) for fault in FAULTS])
-    records = tuple(_record(bar, events[stretch.rows], stretch, known) for stretch in stretches if stretch.is_measured)
+    records = tuple(_record(bar, events[stretch.rows], stretch, known) for stretch in stretches if stretch.state.fit)
     return Tally(counts={fit_name(name, bar): values for name, values in counts.items()}, stretches=records)
 
 
@@ -42,7 +42,7 @@ def _record(bar: Bar, events: Array, stretch: Stretch, known: Json) -> Json:
         "events": len(events),
         "state": state.status.name if state.status else "steady" if fit.is_steady else "corrected",
         "gains": gains.round(3).tolist(),
-        "errors": np.sqrt(fit.covariance.diagonal()).round(4).tolist(),
+        "errors": (np.sqrt(fit.covariance.diagonal()) * (gains > 0)).round(4).tolist(),
     } | ({} if state.has_times else {"times": "left out"})
 
 

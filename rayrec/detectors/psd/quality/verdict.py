@@ -63,7 +63,7 @@ def measures(model: Model, tally: Tally) -> list[Measure]:
     ok, events = statuses[:, Status.ok] / hits, max(tally.cuts.events_in, 1)
     return [
         Measure(GAIN, gains, gains * errors, channels, 1.0, NEAR_TRAINING, NEAR_NEIGHBOURS),
-        Measure(OK_SHARE, ok, np.sqrt((ok * (1 - ok) + 1 / hits) / hits), bars, near_neighbours=(0.85, np.inf)),
+        Measure(OK_SHARE, ok, np.sqrt((ok * (1 - ok) + 1 / hits) / hits), bars, near_neighbours=(0.85, 100)),
         Measure("hits per event", statuses.sum(axis=1) / events, np.sqrt(statuses.sum(axis=1)) / events, bars),
     ]
 
