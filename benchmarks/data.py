@@ -19,8 +19,8 @@ import yaml
 from benchmarks.measure import ROOT, Ran, Unavailable, python
 from rayrec.detectors.dc import DETECTOR as CHAMBERS
 from rayrec.detectors.dc.settings import ChamberSimulation
-from rayrec.detectors.psd.simulator.settings import BarSimulate
 from rayrec.detectors.psd.simulator.beam_test import BeamTest
+from rayrec.detectors.psd.simulator.settings import BarSimulate
 from tests.inprocess import submit_in_process
 from tests.servers import Minio, minio_server
 

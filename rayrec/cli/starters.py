@@ -6,6 +6,8 @@ from pathlib import Path
 from rayrec.core.errors import JobError
 from rayrec.detectors import detector_names
 
+_TASKS = ("simulate", "train", "reconstruct")
+
 
 def starter_jobs() -> dict[str, str]:
     """By file name, in the order in which they run."""
@@ -17,7 +19,13 @@ def starter_jobs() -> dict[str, str]:
         return "---\n".join(document(detector, task) for detector in detector_names())
 
     training = {f"train-{detector}.yaml": document(detector, "train") for detector in detector_names()}
-    return {"simulate.yaml": joined("simulate"), **training, "reprocess.yaml": joined("reconstruct")}
+    jobs = {"simulate.yaml": joined("simulate"), **training, "reprocess.yaml": joined("reconstruct")}
+    for detector in detector_names():  # Any other file is a whole job of its own.
+        names = {
+            file.name.removesuffix(".yaml") for file in files(f"rayrec.detectors.{detector}").joinpath("jobs").iterdir()
+        }
+        jobs |= {f"{name}.yaml": document(detector, name) for name in sorted(names - set(_TASKS))}
+    return jobs
 
 
 def write_jobs(folder: Path, jobs: dict[str, str]) -> list[Path]:

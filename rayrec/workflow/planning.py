@@ -14,7 +14,7 @@ from rayrec.report.folder import report_files
 from rayrec.workflow.evaluate.plan import choose_entrants, plan_evaluation
 from rayrec.workflow.inputs import check_column_names
 from rayrec.workflow.job.load import Document, Job
-from rayrec.workflow.job.paths import export_folders, is_within, reads_export_of, real_path, sources, target
+from rayrec.workflow.job.paths import export_folders, is_within, paths_in, reads_export_of, real_path, sources, target
 from rayrec.workflow.reconstruct.models import choose_models
 from rayrec.workflow.reconstruct.plan import ReconstructPlan, plan_reconstruction
 from rayrec.workflow.simulate.plan import plan_simulation
@@ -41,22 +41,32 @@ def _mistakes_of(document: Document[Any]) -> Iterator[None]:
         raise
 
 
+def _lacks_layout(document: Document[Any]) -> bool:
+    """It is in a file, such as a channel map, that an earlier document has yet to simulate."""
+    try:
+        document.detector.layout(document.settings)
+    except NoInputError:
+        return True
+    return False
+
+
 def plan_document(document: Document[Any], upstream: Upstream, runs: RunRanges | None) -> Plan:
     settings = document.settings
     with _mistakes_of(document):
         if isinstance(settings, SimulateSettings):
             return plan_simulation(document)
-        if isinstance(settings, TrainSettings):
+        is_simulated = any(is_within(path, folder) for path in sources(document) for folder in upstream.folders)
+        if isinstance(settings, TrainSettings) and not (is_simulated and _lacks_layout(document)):
             kinds = document.detector.training_inputs(settings)
             for name, source in settings.inputs.given().items():
                 check_column_names(name, source, kinds[name])
         if settings.report:
             report_files(settings.report).check_free(["index.html"])
-        is_simulated = any(is_within(path, folder) for path in sources(document) for folder in upstream.folders)
         if is_simulated or any(reads_export_of(document, other) for other in upstream.exporting):
-            if isinstance(settings, ReconstructSettings):
+            has_layout = not set(paths_in(getattr(settings, "model", None))) & set(upstream.folders)
+            if isinstance(settings, ReconstructSettings) and has_layout:
                 choose_models(document, upstream)
-            if isinstance(settings, EvaluateSettings):
+            if isinstance(settings, EvaluateSettings) and has_layout:
                 choose_entrants(document, upstream)
             return Plan(
                 status_of(document, "new", f"its input is about to be {'simulated' if is_simulated else 'exported'}")
@@ -80,7 +90,9 @@ def plan_job(job: Job, runs: RunRanges | None = None) -> list[Plan]:
             upstream.folders.append(settings.output)
         if isinstance(settings, ReconstructSettings) and plan.has_work:
             upstream.exporting.append(document)
-        if isinstance(settings, TrainSettings) and not (isinstance(plan, TrainPlan) and plan.current):
+        if isinstance(settings, TrainSettings) and not isinstance(plan, TrainPlan) and _lacks_layout(document):
+            upstream.folders.append(settings.model)
+        elif isinstance(settings, TrainSettings) and not (isinstance(plan, TrainPlan) and plan.current):
             future = {"layout": detector.layout(settings), "methods": detector.method_names(settings)}
             upstream.models[settings.model] = {"detector": settings.detector} | future
     picked = [not isinstance(p, ReconstructPlan) or p.status.runs for p in plans if p.status.task == "reconstruct"]

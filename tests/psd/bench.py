@@ -11,8 +11,8 @@ from rayrec.core.split import Sample
 from rayrec.detectors.psd import DETECTOR
 from rayrec.detectors.psd.reconstruction import PlaneReconstructor
 from rayrec.detectors.psd.settings import BarTrain
-from rayrec.detectors.psd.simulator.settings import BarSimulate
 from rayrec.detectors.psd.simulator.beam_test import BeamTest
+from rayrec.detectors.psd.simulator.settings import BarSimulate
 from rayrec.io.readers import table_batches
 from tests.fitting import fit
 

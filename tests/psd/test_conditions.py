@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from rayrec.core.errors import DataError, InputError, JobError
 from rayrec.detectors.psd import DETECTOR
-from rayrec.detectors.psd.inputs.conditions import pedestals_of
+from rayrec.detectors.psd.inputs.conditions import given_for
 from rayrec.detectors.psd.settings import BarTrain
 
 
@@ -27,16 +27,16 @@ def test_a_pedestal_run_gives_level_and_noise_despite_stray_hits(tmp_path):
     readings[::50] += 500
     text = "run,adc0,adc1\n" + "".join(f"7,{a:.0f},{b:.0f}\n" for a, b in readings)
     conditions = read(tmp_path, {"p.csv": text}, bar={"pedestals": "p.csv"}, columns={"left": "adc0", "right": "adc1"})
-    assert pedestals_of(conditions, 1)["level"] == pytest.approx([200, 300], abs=0.5)
-    assert pedestals_of(conditions, 1)["noise"] == pytest.approx([4, 8], rel=0.08)
+    assert given_for(conditions, "pedestals", 1)["level"] == pytest.approx([200, 300], abs=0.5)
+    assert given_for(conditions, "pedestals", 1)["noise"] == pytest.approx([4, 8], rel=0.08)
 
 
 def test_a_table_of_pedestals_by_run_may_use_the_job_s_names(tmp_path):
     files = {"p.csv": "Run;Left;Right\n1;10,5;20\n2;11;21\n"}
     conditions = read(tmp_path, files, bar={"pedestals": "p.csv"}, columns={"left": "adc[0]"})
-    assert [pedestals_of(conditions, run)["level"] for run in (1, 2)] == [[10.5, 20], [11, 21]]
+    assert [given_for(conditions, "pedestals", run)["level"] for run in (1, 2)] == [[10.5, 20], [11, 21]]
     with pytest.raises(DataError, match="no pedestals for run 3"):
-        pedestals_of(conditions, 3)
+        given_for(conditions, "pedestals", 3)
 
 
 def test_a_new_or_broken_pedestal_file_touches_only_its_own_run(tmp_path):
@@ -44,7 +44,7 @@ def test_a_new_or_broken_pedestal_file_touches_only_its_own_run(tmp_path):
     after = read(tmp_path, {"p_2.csv": "left\n1\n"}, bar={"pedestals": "p_{run}.csv"})
     assert (after.common, after.per_run[1]) == (before.common, before.per_run[1])
     with pytest.raises(DataError, match=r"p_2\.csv.*right"):
-        pedestals_of(after, 2)
+        given_for(after, "pedestals", 2)
 
 
 def test_a_missing_pedestal_file_is_a_mistake_in_the_job(tmp_path):
@@ -90,7 +90,7 @@ def test_mistakes_in_the_settings_are_named(tmp_path, keys, cause):
 @pytest.mark.parametrize(("row", "cause"), [("2,,21", "run 2 .*p.csv.*'left'"), (",11,21", "no pedestals for run 2")])
 def test_an_empty_cell_in_a_table_of_pedestals_fails_its_own_run_alone(tmp_path, row, cause):
     conditions = read(tmp_path, {"p.csv": f"run,left,right\n1,10,20\n{row}\n3,12,22\n"}, bar={"pedestals": "p.csv"})
-    assert [pedestals_of(conditions, run)["level"] for run in (1, 3)] == [[10, 20], [12, 22]]
+    assert [given_for(conditions, "pedestals", run)["level"] for run in (1, 3)] == [[10, 20], [12, 22]]
     with pytest.raises(DataError, match=cause):
         DETECTOR.check_run(conditions, 2)
 

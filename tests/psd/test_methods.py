@@ -3,7 +3,7 @@ import pytest
 
 from rayrec.core.errors import DataError
 from rayrec.detectors.psd import DETECTOR
-from tests.psd.bench import Bench, reconstruct, train
+from tests.psd.bench import Bench, readings, reconstruct, train
 
 
 def rms(errors):
@@ -14,7 +14,7 @@ def limit(bench, daq, x):
     """The RMS of the posterior mean under the simulator's own light model."""
     beam, grid = bench.beam, np.linspace(bench.beam.scan[0], bench.beam.scan[-1], 300)
     light = beam.light(grid, 0 * grid)
-    photoelectrons = np.maximum(beam.bar.readings(daq) - beam.pedestals, 0) / beam.gains / 1.04
+    photoelectrons = np.maximum(readings(beam.bar, daq) - beam.pedestals, 0) / beam.gains / 1.04
     likelihood = photoelectrons.T @ np.log(light / light.sum(axis=0))
     posterior = np.exp(likelihood - likelihood.max(axis=1, keepdims=True))
     return rms(posterior @ grid / posterior.sum(axis=1) - x)

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from rayrec.core.contract import Conditions, Tally
 from rayrec.core.errors import DataError
-from rayrec.detectors.psd.reconstruction import SCHEMA, BarReconstructor
+from rayrec.core.inputs import ABSENT
+from rayrec.detectors.psd.output import SCHEMA
+from rayrec.detectors.psd.reconstruction import PlaneReconstructor
 from tests.conftest import ROOT
 from tests.psd.bench import as_read, reconstruct, with_column
 
@@ -28,8 +30,8 @@ def mixed(herd, model):
 
 @settings(max_examples=10)
 @given(seed=st.integers(0, 1000), cuts=st.lists(st.integers(0, 19_000), max_size=4), method=st.sampled_from(METHODS))
-def test_row_order_and_batching_change_nothing(model, mixed, seed, cuts, method):
-    run = BarReconstructor(model, method, Conditions())
+def test_in_a_steady_run_row_order_and_batching_change_nothing(model, mixed, seed, cuts, method):
+    run = PlaneReconstructor(model, method, Conditions())
     whole, tally = run(0, mixed)
     parts = [
         run(0, mixed.take(rows)) for rows in np.split(np.random.default_rng(seed).permutation(len(mixed)), sorted(cuts))
@@ -39,10 +41,13 @@ def test_row_order_and_batching_change_nothing(model, mixed, seed, cuts, method)
     summed = sum((part for _, part in parts), Tally())
     assert summed.cuts == tally.cuts
     np.testing.assert_equal(summed.counts, tally.counts)
+    assert {stretch["state"] for stretch in summed.stretches} == {"steady"}
 
 
 def test_a_torch_device_gives_the_same(model, mixed):
-    plain, on_device = (BarReconstructor(model, "lightnet", Conditions(), d)(0, mixed)[0] for d in (None, "cpu"))
+    plain, on_device = (
+        PlaneReconstructor(model, "lightnet", Conditions(), None, d)(0, mixed)[0] for d in (None, "cpu")
+    )
     np.testing.assert_allclose(on_device["x"], plain["x"], atol=0.01)
     np.testing.assert_allclose(on_device["x_sigma"], plain["x_sigma"], rtol=1e-3)
 
@@ -53,9 +58,7 @@ def test_a_torch_device_gives_the_same(model, mixed):
     [
         (np.nan, "invalid_input"),
         (np.inf, "invalid_input"),
-        (0, "dead_channel"),
-        (8191, "saturated"),
-        (1e30, "high_light"),
+        (1e30, "pile_up"),
     ],
 )
 def test_one_bad_reading_flags_its_event_alone(model, flood, method, reading, status):
@@ -63,9 +66,21 @@ def test_one_bad_reading_flags_its_event_alone(model, flood, method, reading, st
     clean, bad = reconstruct(model, daq, method), np.arange(len(daq)) % 1000 == 0
     found = reconstruct(model, with_column(daq, "ch12", np.where(bad, reading, daq["ch12"])), method)
     assert set(found.status[bad]) == {status}
-    assert np.isnan(found.x[bad]).all() == (status in ("invalid_input", "dead_channel"))
+    assert np.isnan(found.x[bad]).all() == (status == "invalid_input")
     assert np.array_equal(found.x[~bad], clean.x[~bad])
     assert np.array_equal(found.status[~bad], clean.status[~bad])
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("reading", [0, ABSENT, 8191])
+def test_one_silent_or_clipped_reading_is_left_out_of_its_event_alone(model, flood, method, reading):
+    daq, x = flood
+    bad = np.arange(len(daq)) % 200 == 0
+    found = reconstruct(model, with_column(daq, "ch12", np.where(bad, reading, daq["ch12"])), method)
+    assert np.array_equal(found.x[~bad], reconstruct(model, daq, method).x[~bad])
+    assert set(found.left_out[bad & found.ok]) == ({"ch12"} if reading < 1 else set())
+    assert found.ok[bad].mean() > 0.9 or reading > 1
+    assert (abs(found.x - x) < 4 * found.sigma)[bad & found.ok].all()
 
 
 def test_an_empty_cell_is_invalid_input(model, flood):
@@ -84,27 +99,13 @@ def test_a_channel_stuck_at_a_likely_value_gives_no_position(long_bar, long_reco
     assert found.ok[~stuck].sum() >= 0.97 * (~stuck).sum()
 
 
-def test_a_channel_that_clips_low_is_saturated(model, flood):
-    daq, x = flood
-    ceiling = np.quantile(daq["ch2"], 0.8)
-    found = reconstruct(model, with_column(daq, "ch2", np.minimum(daq["ch2"], ceiling)))
-    assert np.array_equal(found.status == "saturated", daq["ch2"].to_numpy() >= ceiling)
-    assert found.confidently_wrong(x) < 0.003
-
-
-def test_a_dead_channel_is_named(herd, model, flood):
-    noise = np.random.default_rng(0).normal(herd.beam.pedestals[2, 0], 6, len(flood[0]))
-    found = reconstruct(model, with_column(flood[0], "ch3", noise))
-    assert set(found.status) == {"dead_channel"}
-    assert "channel ch3 looks dead in 100% of events" in found.warnings
-
-
 def test_helium_is_flagged_and_placed_rightly(herd, model):
     daq, x = herd.flood(4000, charge=2)
     found = reconstruct(model, daq)
-    assert set(found.status) == {"high_light", "saturated"}
-    bright = found.status == "high_light"
-    assert np.mean((abs(found.x - x) < 3 * found.sigma)[bright]) > 0.97
+    assert np.mean(found.status == "high_light") > 0.97
+    assert not found.ok.any()
+    assert np.mean(abs(found.x - x) < 3 * found.sigma) > 0.97
+    assert np.median(found.light) == pytest.approx(4.1, rel=0.04)
 
 
 def test_pile_up_and_noise_are_flagged(herd, model):
@@ -112,17 +113,6 @@ def test_pile_up_and_noise_are_flagged(herd, model):
     # This bar's Landau tail reaches twice the light, so the dimmer pairs that lie close together stay hidden in it.
     assert reconstruct(model, daq).confidently_wrong(x) < 0.07
     assert set(reconstruct(model, herd.flood(kind="noise")[0]).status) == {"no_signal"}
-
-
-def test_swapped_channels_and_a_changed_gain_are_named(herd, model, flood):
-    daq, bar = flood[0], herd.beam.bar
-    swapped = daq.rename_columns(["event", *(bar.names[channel] for channel in bar.mirror)])
-    found = reconstruct(model, swapped)
-    assert "swapped left for right" in found.warnings[0]
-    assert set(found.status) == {"swapped_channels"}
-    assert (
-        "channel ch11 has 1." in reconstruct(model, with_column(daq, "ch11", daq["ch11"].to_numpy() * 1.25)).warnings[0]
-    )
 
 
 def test_a_run_s_own_pedestals_replace_the_model_s(herd, model, flood):

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from rayrec.core.contract import Conditions
 from rayrec.core.page import Paragraph, Plot, Table
 from rayrec.detectors.psd import DETECTOR
-from rayrec.detectors.psd.reconstruction import BarReconstructor
+from rayrec.detectors.psd.reconstruction import PlaneReconstructor
 from tests.psd.bench import Bench, as_read
 
 
@@ -49,11 +49,9 @@ def test_it_says_when_the_amplitudes_say_little():
 
 
 def test_monitoring_shows_a_drop_in_light(herd, model):
-    run = BarReconstructor(model, "lightnet", Conditions())
+    run = PlaneReconstructor(model, "lightnet", Conditions())
     floods = {1: herd.flood(1000)[0], 2: herd.flood(1000, photoelectrons=336)[0], 3: herd.flood(1000)[0].slice(0, 0)}
     tallies = {number: run(number, as_read(model, daq))[1] for number, daq in floods.items()}
-    first, second, empty = (
-        row["total light"] for row in drawn(DETECTOR.monitor(tallies, lambda run: model))[0]["light_by_run"]
-    )
-    np.testing.assert_allclose(second / first, 0.8, rtol=0.03)
-    assert empty is None
+    first, second = drawn(DETECTOR.monitor(tallies, lambda run: model))[0]["gains"]
+    np.testing.assert_allclose([first["ch1"], second["ch1"]], [1, 0.8], rtol=0.03)
+    assert 0 < second["± ch1"] < 0.02

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rayrec.core.contract import Conditions
 from rayrec.core.errors import JobError
-from tests.psd.bench import Bench, run_of, select, with_column
+from tests.psd.bench import Bench, readings, run_of, select, with_column
 
 
 @pytest.fixture(scope="module")
@@ -113,10 +113,10 @@ def test_an_unfit_run_is_refused_with_its_cause(bench):
 
 
 def test_a_run_with_beam_is_no_pedestal_run(bench):
-    readings = bench.beam.bar.readings(bench.runs[1][0])
-    raw = {"level": np.median(readings, axis=1).tolist(), "noise": (0.11 * np.median(readings, axis=1)).tolist()}
+    beam = readings(bench.beam.bar, bench.runs[1][0])
+    raw = {"level": np.median(beam, axis=1).tolist(), "noise": (0.11 * np.median(beam, axis=1)).tolist()}
     with pytest.raises(JobError, match="not a pedestal run"):
-        with_first_run(bench, conditions=Conditions({"pedestals": raw}))
+        with_first_run(bench, conditions=Conditions({"pedestals": raw}), bar={"pedestals": "/beam.csv"})
 
 
 def test_a_beam_that_moves_within_a_run_is_not_taken_for_a_slip():

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from rayrec.detectors.psd import DETECTOR
-from rayrec.detectors.psd.simulator.settings import BarSimulate
 from rayrec.detectors.psd.simulator.beam_test import BeamTest
+from rayrec.detectors.psd.simulator.settings import BarSimulate
 
 
 def settings(**keys):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-
-from rayrec.detectors.psd.calibration.curves import interpolate, smooth
 from rayrec.detectors.psd.quality.event_status import bright_limit
 from rayrec.detectors.psd.quality.stuck_channels import clipped_reading, stuck_reading
+
+from rayrec.detectors.psd.calibration.curves import interpolate, smooth
 from rayrec.detectors.psd.statistics import Peak, fit_peak, gaussian_core
 
 

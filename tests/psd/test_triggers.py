@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from rayrec.core.errors import DataError
 from rayrec.detectors.psd.inputs.runs import Tracks
-from rayrec.detectors.psd.simulator.settings import BarSimulate
 from rayrec.detectors.psd.simulator.beam_test import BeamTest
+from rayrec.detectors.psd.simulator.settings import BarSimulate
 from rayrec.detectors.psd.triggers.matching import UNMATCHED, match_triggers
+from tests.psd.bench import readings
 
 TRIGGERS = 6000
 RATIO_SLOPE = -0.006
@@ -22,7 +23,7 @@ quick = settings(max_examples=8)
 def recorded(seed, width=3.0):
     beam = BeamTest(BarSimulate(task="simulate", detector="psd", output="/x", seed=seed, beam_width=(width, 9)), 0)
     daq, tracker, _ = beam.run(TRIGGERS, -30.0)
-    signals = (beam.bar.readings(daq) - beam.pedestals).astype(np.float32)
+    signals = (readings(beam.bar, daq) - beam.pedestals).astype(np.float32)
     return beam.bar, daq["event"].to_numpy(), signals, {name: tracker[name].to_numpy() for name in tracker.column_names}
 
 
@@ -92,6 +93,15 @@ def test_several_slips():
     assert "-2 from about trigger" in notes
 
 
+@pytest.mark.parametrize("offset", [25, 100, -100, 777, -2500, 5201])
+def test_any_constant_offset_is_found(offset):
+    assert pair(tracker=lambda numbers: numbers + offset)[0] > 0.95
+
+
+def test_an_offset_is_found_though_one_system_started_late():
+    assert pair(tracker=lambda numbers: numbers + 40_000, track_rows=slice(1500, None))[0] > 0.95
+
+
 def test_counters_that_start_far_apart():
     found, notes = pair(daq=lambda numbers: numbers + 1_000_003)
     assert found > 0.95
@@ -120,7 +130,6 @@ def test_files_in_the_wrong_order_are_no_reset():
     ("fault", "cause"),
     [
         ({"track_seed": 1}, "do not correlate"),
-        ({"tracker": lambda numbers: numbers + 100}, "do not correlate"),
         ({"tracker": lambda numbers: np.arange(len(numbers))}, "out of step"),
         ({"tracker": lambda numbers: 0 * numbers}, "duplicated trigger number"),
         ({"tracker": lambda numbers: numbers * 100_003}, "trigger numbers are in the tracker's file too"),

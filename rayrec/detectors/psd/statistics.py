@@ -32,6 +32,11 @@ def rare_chi2(freedom: Array | int, sigmas: float = 3.9) -> Array:
     return np.asarray(freedom * (1 - spread + sigmas * np.sqrt(spread)) ** 3)
 
 
+def nearest_of(rising: Array, values: Array) -> Array:
+    """For each value, the index of the nearest among some in rising order."""
+    return np.searchsorted((rising[1:] + rising[:-1]) / 2, values)
+
+
 def blurred(counts: Array, sigma: float) -> Array:
     """A histogram convolved with a Gaussian, whose σ is in bins."""
     reach = min(int(4 * sigma) + 1, (len(counts) - 1) // 2)

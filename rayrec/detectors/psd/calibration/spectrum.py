@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from rayrec.core.arrays import Array, Arrays
-from rayrec.detectors.psd.statistics import between, blurred, centre_and_width, histogram_peaks
+from rayrec.detectors.psd.statistics import between, blurred, centre_and_width, histogram_peaks, nearest_of
 
 FIRST, STEP, BINS = -3.0, 0.02, 520
 CENTRES = FIRST + STEP * (np.arange(BINS) + 0.5)
@@ -47,7 +47,7 @@ def charge_peaks(excess: Array) -> Array:
 
 def peak_cores(excess: Array, peaks: Array) -> tuple[Array, Array]:
     """Each event's nearest peak, and its weight: 1/σ² of that peak within the peak's core, and 0 in its tails."""
-    nearest, weights = np.searchsorted((peaks[1:] + peaks[:-1]) / 2, excess), np.zeros(len(excess))
+    nearest, weights = nearest_of(peaks, excess), np.zeros(len(excess))
     for peak in np.flatnonzero(np.bincount(nearest) > 4):
         own = np.flatnonzero(nearest == peak)
         centre, width = centre_and_width(excess[own])
@@ -87,6 +87,9 @@ class Spectrum:
     @property
     def state(self) -> Arrays:
         return {f"spectrum.{name}": value for name, value in vars(self).items()}
+
+    def nearest(self, excess: Array) -> Array:
+        return nearest_of(self.peaks, excess)
 
     def is_usual(self, excess: Array) -> Array:
         return np.asarray(np.any([between(excess, limits) for limits in self.usual], axis=0))

@@ -1,6 +1,5 @@
 """A first look at each run: a few numbers, from which the thresholds follow."""
 
-
 import numpy as np
 import pyarrow as pa
 

@@ -80,15 +80,16 @@ class Timing:
         if not times.any():
             return None
         spread = MAD_TO_SIGMA * np.median(abs(times[times != 0]))
-        own = np.broadcast_to(np.eye(channels)[:, None], (*times.shape, channels))
-        design = np.dstack([own, own / np.sqrt(light)[..., None], 1 / light, bar.distances(x) / bar.span])
+        # A hit that lies off its true x has both more light and an earlier time at one end, and that is no walk. So the
+        # walk is found from how the total light varies alone, with the usual shares as instrumental variables.
+        shares = model.amplitudes(x)[0] ** 2
+        design, instruments = (_terms(bar, x, own) for own in (light, shares * light.sum(axis=0) / shares.sum(axis=0)))
         variance = np.stack([np.zeros((channels, 1)), np.full((channels, 1), spread**2)])
         kept = known & (abs(times) < WILD_SIGMAS * spread)
         for _ in range(ROUNDS):
             weights = kept / (variance[0] / light + variance[1])
-            terms, roots = less_mean(design, weights[..., None]), np.sqrt(weights)
-            flat = (terms * roots[..., None]).reshape(times.size, -1)
-            amounts = np.linalg.lstsq(flat.T @ flat, flat.T @ (less_mean(times, weights) * roots).ravel(), 1e-10)[0]
+            weighed = (less_mean(instruments, weights[..., None]) * weights[..., None]).reshape(times.size, -1).T
+            amounts = np.linalg.lstsq(weighed @ design.reshape(times.size, -1), weighed @ times.ravel(), 1e-10)[0]
             residuals = less_mean(times - design @ amounts, weights)
             variance, kept = _refit_variance(residuals, light, weights, known, least=(spread * 1e-3) ** 2)
         grid, bends = np.linspace(*model.lit, FIT_NODES), np.zeros((channels, FIT_NODES))
@@ -100,6 +101,12 @@ class Timing:
         timing = cls(delays, slowness, walk, np.where(timed, variance, np.inf), grid, bends)
         moved = np.ptp(timing.travel(bar, grid), axis=1) / np.sqrt(timing.variance.sum(axis=0)[:, 0])
         return timing if moved.max() > LEAST_TRAVEL_SIGMAS else None
+
+
+def _terms(bar: Bar, x: Array, light: Array) -> Array:
+    """[channel, event, term]: what each delay, each walk, the slew and the slowness multiply."""
+    own = np.broadcast_to(np.eye(len(light))[:, None], (*light.shape, len(light)))
+    return np.dstack([own, own / np.sqrt(light)[..., None], 1 / light, bar.distances(x) / bar.span])
 
 
 def _times_and_light(hits: Hits, scale: Array) -> tuple[Array, Array]:

@@ -19,6 +19,8 @@ from rayrec.detectors.psd.statistics import rare_chi2
 NODES_PER_STEP, MOST_NODES = 6, 1500
 WIDTHS = 12
 SOUND_SHARE = 0.9
+STRAY_MEDIANS = 5
+"""An event whose pattern is this much further from the median than most belongs to the beam's halo."""
 WIDTH_TOLERANCE = 0.2
 """At each place, the widths are tried whose scatter of the pattern is within this of the best match, in its ln."""
 SCATTER_ERROR = 0.1
@@ -27,11 +29,16 @@ CAUTION = 0.6
 
 
 def _patterns(events: Compared) -> tuple[Array, Array, Array]:
-    """The channels that are nearly always sound; the ordinary events in which those are; and the events' patterns."""
+    """The channels that are nearly always sound; the beam's events in which those are; and the events' patterns."""
     channels = events.sound.mean(axis=1) >= SOUND_SHARE
     rows = np.flatnonzero(events.sound[channels].all(axis=0) & events.is_ordinary)
     light = np.maximum(events.light[channels].take(rows, axis=1), 1e-12)
-    return channels, rows, np.sqrt(light / light.sum(axis=0))
+    patterns = np.sqrt(light / light.sum(axis=0))
+    if len(rows) < FEWEST_EVENTS or not channels.any():
+        return channels, rows, patterns
+    distances = np.linalg.norm(patterns - np.median(patterns, axis=1, keepdims=True), axis=0)
+    in_beam = distances <= STRAY_MEDIANS * np.median(distances)
+    return channels, rows[in_beam], patterns[:, in_beam]
 
 
 def beam_width(events: Compared) -> float:

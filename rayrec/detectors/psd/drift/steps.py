@@ -50,6 +50,14 @@ def find_steps(features: Array) -> list[Step]:
     return steps
 
 
+def difference(first: Array, second: Array, sigmas: float = 3.5) -> float:
+    """The chi2 between the mean features of two sets of events, as a multiple of one that is as rare as `sigmas`."""
+    values = _whitened(both := np.hstack([first, second]))
+    sums = [own.sum(axis=1, keepdims=True) for own in (values[:, : first.shape[1]], values)]
+    chi2 = _chi2(sums[0], np.array([first.shape[1]]), sums[1], both.shape[1])
+    return float(chi2[0] / rare_chi2(max(len(values), 1), sigmas))
+
+
 def _whitened(features: Array) -> Array:
     """By the scatter from one event to the next, which a step hardly changes."""
     few = features[:, :: features.shape[1] // 4096 + 1]

@@ -1,14 +1,15 @@
 """Cuts a window of one bar's hits into stretches, says what held in each, and reconstructs them accordingly."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from rayrec.core.arrays import Array
 from rayrec.detectors.psd.answer import Answer, Hits, Status
-from rayrec.detectors.psd.drift.gain_fit import MODEL_ERROR, GainFit
+from rayrec.detectors.psd.drift import swaps
 from rayrec.detectors.psd.drift.gains import GainFitter
+from rayrec.detectors.psd.drift.state import Correction, State, Stretch
 from rayrec.detectors.psd.drift.steps import find_steps
 from rayrec.detectors.psd.methods.locator import SOUND_ENOUGH, Locator
 
@@ -17,61 +18,8 @@ CHECK_EVENTS, FIT_EVENTS = 1500, 6000
 """The most events that are searched for steps; that show whether gains have changed; and that then measure them."""
 DIMMEST = 0.2
 """Events with less than this share of the usual light say too little."""
-SWAP_BY_CHANCE = 0.003
-"""A drift of n gains looks like a swap, but for a share r of its unevenness, with a chance of about r to the n − 1."""
-CLEAR_DEPARTURE = 3
-"""The swapped bar may pass for steady by chance where the true one only just does not."""
 MOST_WIDTHS = 2.0
 """A drift may have carried an event this many of its errors, to where gains matter more than they do at its x."""
-
-
-@dataclass(frozen=True)
-class Correction:
-    log_gains: Array
-    covariance: Array
-    shift_error: float = 0.0
-    """In mm, besides what the covariance gives."""
-
-
-@dataclass(frozen=True)
-class State:
-    """What held for a bar over some events."""
-
-    fit: GainFit | None
-    """None where they were too few to tell, or lie around a step."""
-    faults: Array
-    """For each channel, as in `Hits`."""
-    status: Status = Status.ok
-    """What every event has at best."""
-    has_times: bool = True
-    between: tuple["State", "State"] | None = None
-
-    @property
-    def correction(self) -> Correction:
-        """Steady gains are taken as they were, so that a steady run pays nothing."""
-        if self.between:
-            first, second = (state.correction for state in self.between)
-            step = first.log_gains - second.log_gains
-            covariance = (first.covariance + second.covariance) / 2 + np.outer(step, step) / 4
-            return Correction(second.log_gains + step / 2, covariance, max(first.shift_error, second.shift_error))
-        nothing = np.zeros((len(self.faults),) * 2)
-        if (fit := self.fit) is None or fit.is_steady or self.status != Status.ok:
-            return Correction(nothing[0], nothing)
-        # Rounded, so that the last digits of a processor's arithmetic do not reach the rows.
-        if fit.shift_error is None:
-            return Correction(fit.log_gains.round(4), fit.covariance.round(7))
-        return Correction(fit.log_gains.round(4), nothing, float(f"{fit.shift_error:.3g}"))
-
-    def either(self, other: "State") -> "State":
-        """For events that may lie on either side of a step."""
-        faults, status = np.maximum(self.faults, other.faults), max(self.status, other.status)
-        return State(None, faults, status, self.has_times and other.has_times, (self, other))
-
-
-@dataclass(frozen=True)
-class Stretch:
-    rows: slice
-    state: State
 
 
 class DriftFollower:
@@ -90,20 +38,27 @@ class DriftFollower:
         sample, sample_x = hits[lit], None if true_x is None else true_x[lit]
         steps = find_steps(self._features(sample))
         starts, stops = [0, *(step.latest for step in steps)], [*(step.earliest for step in steps), len(lit)]
-        found: list[Stretch] = []
+        found, last_sound = list[Stretch](), None
         for start, stop in zip(starts, stops, strict=True):
-            own_x = None if sample_x is None else sample_x[start:stop]
-            state = self._explain(sample[start:stop], own_x, pedestals)
+            own, own_x = sample[start:stop], None if sample_x is None else sample_x[start:stop]
+            if not (state := self._explain(own, own_x, pedestals)).fit:
+                continue
+            if state.status == Status.ok and last_sound and self._is_swap_between(last_sound, own, pedestals):
+                state = replace(state, status=Status.swapped_channels)
+            last_sound = own if state.status == Status.ok else last_sound
             rows = slice(lit[start] if start else 0, lit[stop - 1] + 1 if stop < len(lit) else len(hits))
-            found += [Stretch(rows, state)] if state.fit else []
+            found.append(Stretch(rows, state))
         return _with_gaps_filled(found, hits)
+
+    def _is_swap_between(self, before: Hits, after: Hits, pedestals: Array) -> bool:
+        return swaps.is_swap_between(self.posterior.bar, self.locator.light, self._features, before, after, pedestals)
 
     def _features(self, hits: Hits) -> Array:
         signals = hits.signals if hits.faults is None else hits.signals * (hits.faults != Status.stuck_channel)
         features = self.locator.light.features(signals)
         if len(peaks := self.locator.spectrum.peaks) > 1:  # Among ions, a change shows in the distance from a peak.
             excess = features[-1] - self.locator.light.means[-1].mean()
-            features[-1] = excess - peaks[np.searchsorted((peaks[1:] + peaks[:-1]) / 2, excess)]
+            features[-1] = excess - peaks[self.locator.spectrum.nearest(excess)]
         if times := self.posterior.times_of(hits):
             features = np.vstack([features, (times[0] - times[0].mean(axis=0))[1:]])
         return features
@@ -120,7 +75,10 @@ class DriftFollower:
         state = State(fit, fit.dead * np.int8(Status.dead_channel))
         if fit.is_steady and fit.fits:
             return state
-        if self._looks_swapped(few, few_x, pedestals, fit):
+        # Two signals alone fit as well either way round.
+        can_tell = channels >= SOUND_ENOUGH or fit.events.shift_weights is not None
+        other_way = swaps.mirrored(self.posterior.bar, few, pedestals) if can_tell else ()
+        if any(swaps.explains_better(self.fitter(own, few_x), fit) for own in other_way):
             return replace(state, status=Status.swapped_channels)
         if fit.fits:
             more = slice(None, None, len(hits) // FIT_EVENTS + 1)
@@ -135,29 +93,13 @@ class DriftFollower:
                 return State(rest, np.maximum(wild, rest.dead * np.int8(Status.dead_channel)))
         return replace(state, status=Status.uncalibrated)
 
-    def _looks_swapped(self, hits: Hits, true_x: Array | None, pedestals: Array, direct: GainFit) -> bool:
-        """Left for right, a bar looks the same but for its sensors' unequal gains, which a fit would take for a drift."""
-        mirror = self.posterior.bar.mirror
-        if len(mirror) < SOUND_ENOUGH and true_x is None and not self.posterior.times_of(hits[:1]):
-            return False
-        signals, times, faults = (
-            None if each is None else each[mirror] for each in (hits.signals, hits.times, hits.faults)
-        )
-        # A pedestal stays with the ADC if the cables were swapped, and moves if it was the columns.
-        for moved in (0, pedestals[mirror] - pedestals):
-            fit = self.fitter(Hits(signals + moved, times, faults), true_x)
-            as_uneven = SWAP_BY_CHANCE ** (1 / (len(mirror) - 1)) * direct.unevenness - MODEL_ERROR
-            if fit and fit.fits and (not direct.fits or fit.unevenness < as_uneven):
-                return True
-            if fit and fit.fits and fit.is_steady and direct.departure > CLEAR_DEPARTURE:
-                return True
-        return False
-
     def locate(self, hits: Hits, stretches: list[Stretch]) -> Answer:
         answer = Answer.blank(len(hits))
         for stretch in stretches:
             state, correction = stretch.state, stretch.state.correction
-            errors = self._shift_errors(state, correction) if correction.covariance.any() or correction.shift_error else None
+            errors = (
+                self._shift_errors(state, correction) if correction.covariance.any() or correction.shift_error else None
+            )
             for start in range(stretch.rows.start, stretch.rows.stop, self.block):
                 rows = slice(start, min(start + self.block, stretch.rows.stop))
                 own = hits[rows].corrected(np.exp(correction.log_gains)).with_faults(state.faults)

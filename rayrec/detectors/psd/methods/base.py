@@ -12,12 +12,13 @@ from rayrec.core.errors import DataError
 from rayrec.core.method import Method
 from rayrec.core.split import Sample
 from rayrec.core.statistics import half_width
-from rayrec.detectors.psd.answer import Status
+from rayrec.detectors.psd.answer import Hits, Status
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.calibration.light import FEWEST_EVENTS, MOST_EVENTS, LightModel, fit_light
 from rayrec.detectors.psd.calibration.spectrum import Spectrum
 from rayrec.detectors.psd.calibration.timing import Timing
 from rayrec.detectors.psd.methods.locator import BaselineLocator, Locator
+from rayrec.detectors.psd.methods.posterior import Located, Posterior
 from rayrec.detectors.psd.selection.rows import hits_of, passes_paper_cuts, rows_of, sample_of, signals_of
 from rayrec.detectors.psd.statistics import between, rare_chi2
 
@@ -27,6 +28,7 @@ MOST_TO_CALIBRATE = 30_000
 FEWEST_TO_CALIBRATE = 3000
 SCALE_PRIOR_EVENTS = 100
 """A charge with so many events has its scale of σ half from them, and half from all."""
+TIME_WEIGHTS = (1, 1.4, 2, 2.8)
 ODD_SHARE = 0.002
 CHI2_LIMIT_RANGE = (0.8, 3)  # times `rare_chi2`
 
@@ -52,19 +54,21 @@ class BarMethod(Method):
         """Sets the limit on chi2, and scales the posterior's σ to hold 68% of each charge's events."""
         rows, rare = self.calibration_rows(sample).slice(0, MOST_TO_CALIBRATE), rare_chi2(len(self.bar.names))
         hits, true_x = hits_of(rows), column(rows, "x")
-        unscaled = {"limits": np.array([rare]), "posterior.sigma_scales": np.ones(len(state["spectrum.peaks"]))}
+        if self.calibration["truth"] == "run_table" and "timing.variance" in state:
+            state = self._with_best_weight_of_times(state, hits, true_x)
+        unscaled = {"limits": np.array([rare]), "posterior.sigma_scales": np.ones((2, len(state["spectrum.peaks"])))}
         locator = Locator(self.bar, self.calibration, state | unscaled)
-        found = locator.posterior(hits)
+        without_times = found = locator.posterior(replace(hits, times=None))
+        found = locator.posterior(hits) if "timing.variance" in state else found
+        scales = np.array([_sigma_scales(locator, hits, own, true_x) for own in (without_times, found)])
         limit = chi2_limit(state, found.chi2 * rare / rare_chi2(found.freedom + 0.5), found.excess)
-        answer, peaks = locator.judged(hits, found), locator.spectrum.peaks
-        counted = (answer.status == Status.ok) & between(true_x, locator.light.scanned)
-        pulls = ((answer.x - true_x) / answer.sigma)[counted]
-        charge = np.searchsorted((peaks[1:] + peaks[:-1]) / 2, found.excess[counted])
-        scales = np.full(len(peaks), half_width(pulls) if len(pulls) >= FEWEST_EVENTS else 1.0)
-        for peak in np.unique(charge):
-            own = pulls[charge == peak]
-            scales[peak] += (half_width(own) - scales[peak]) * len(own) / (len(own) + SCALE_PRIOR_EVENTS)
         return state | limit | {"posterior.sigma_scales": scales}
+
+    def _with_best_weight_of_times(self, state: Arrays, hits: Hits, true_x: Array) -> Arrays:
+        """The beam's own width is in the scatter of both light and times, and hides how much better the times are."""
+        trials = [state | {"timing.variance": state["timing.variance"] / weight} for weight in TIME_WEIGHTS]
+        errors = abs(np.array([Posterior(self.bar, trial)(hits).x for trial in trials]) - true_x)
+        return trials[np.minimum(errors, 3 * half_width(errors[0])).mean(axis=1).argmin()]
 
     def calibration_rows(self, sample: Sample) -> pa.Table:
         """A small validation set would set σ to only 5%, and so small a model cannot memorise its training events."""
@@ -79,6 +83,17 @@ class BarMethod(Method):
         own = sample_of(self.bar, self.calibration, sample)
         train = self.usable(own.train)
         return replace(own, train=train, train_rows=round(own.train_rows * len(train) / max(len(own.train), 1)))
+
+
+def _sigma_scales(locator: Locator, hits: Hits, found: Located, true_x: Array) -> Array:
+    answer = locator.judged(hits, found)
+    counted = (answer.status == Status.ok) & between(true_x, locator.light.scanned)
+    pulls, charge = ((answer.x - true_x) / answer.sigma)[counted], locator.spectrum.nearest(found.excess[counted])
+    scales = np.full(len(locator.spectrum.peaks), half_width(pulls) if len(pulls) >= FEWEST_EVENTS else 1.0)
+    for peak in np.unique(charge):
+        own = pulls[charge == peak]
+        scales[peak] += (half_width(own) - scales[peak]) * len(own) / (len(own) + SCALE_PRIOR_EVENTS)
+    return scales
 
 
 def chi2_limit(state: Arrays, chi2: Array, excess: Array) -> Arrays:

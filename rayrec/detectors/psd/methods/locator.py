@@ -31,7 +31,8 @@ class Locator:
         self.light, self.spectrum = self.posterior.light, self.posterior.spectrum
         self.thresholds, self.least_total = thresholds(calibration).ravel(), calibration["total_threshold"]
         self.most_chi2 = state["limits"][-1]
-        self.sigma_scales = state.get("posterior.sigma_scales", np.full(len(self.spectrum.peaks), USUAL_SIGMA_SCALE))
+        # Without times and with them, for each charge.
+        self.sigma_scales = state.get("posterior.sigma_scales", np.full((2, 1), USUAL_SIGMA_SCALE))
 
     def __call__(self, hits: Hits) -> Answer:
         damaged = np.zeros(0, np.intp) if hits.faults is None else np.flatnonzero(hits.faults.any(axis=0))
@@ -77,7 +78,7 @@ class Locator:
         limits = rare_chi2(np.maximum(np.arange(2 * channels), 1) + 0.5)
         chi2 = found.chi2 * (rare_chi2(channels) / limits).astype(np.float32)[found.freedom]
         status = self.statuses(hits, found.x, chi2, found.excess)
-        sigma = found.sigma * np.interp(found.excess, self.spectrum.peaks, self.sigma_scales).astype(np.float32)
+        sigma = found.sigma * self.sigma_scales[found.is_timed * 1, self.spectrum.nearest(found.excess)].astype("f4")
         answer = Answer(found.x, sigma, self.light_of(found.excess), status, hits.faults)
         answer.flag(Status.out_of_range, found.unscanned > MOST_UNSCANNED)
         return answer

@@ -37,6 +37,7 @@ class Located:
     excess: Array
     unscanned: Array
     """The probability that the hit lay in the part that was not scanned."""
+    is_timed: Array
     freedom: Array
     """The differences among its sound signals and among its times: how many things it says about x."""
 
@@ -79,14 +80,15 @@ class Posterior:
 
         lights = np.multiply(hits.signals, self.light.scale, dtype=np.float32, order="C")
         faults = np.zeros(lights.shape, np.int8) if hits.faults is None else np.ascontiguousarray(hits.faults)
-        times, weights = self.times_of(hits) or np.empty((2, 0, 0), np.float32)
+        times, weights = self.times_of(hits) or np.empty((2, 0, len(hits)), np.float32)
         log_spectrum = np.array(self.spectrum.log_density if weigh_deposit else [], np.float32)
         priors = log_spectrum, np.r_[self.light.narrowing, self.light.narrowest].astype(np.float32)
         found = np.empty((6, len(hits)), np.float32)
         locate((lights, faults, times, weights), self._tables, self._grid, priors, found)
-        sound, timed = np.count_nonzero(faults == 0, axis=0), np.count_nonzero(weights, axis=0) if len(times) else 0
+        sound, timed = np.count_nonzero(faults == 0, axis=0), np.count_nonzero(weights, axis=0)
         x, sigma, peak_x, chi2, excess, unscanned = found
-        return Located(x, sigma, peak_x, chi2, excess, unscanned, (sound - 1 + np.maximum(timed - 1, 0)) * (sound > 0))
+        freedom = (sound - 1 + np.maximum(timed - 1, 0)) * (sound > 0)
+        return Located(x, sigma, peak_x, chi2, excess, unscanned, timed > 1, freedom)
 
     def times_of(self, hits: Hits) -> tuple[Array, Array] | None:
         if self.timing is None or hits.times is None:

@@ -1,5 +1,7 @@
 """What a trained model has to say for itself, in the terminal and at the head of its report."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,8 +29,7 @@ def model_summary(model: Model) -> list[str]:
         lines.append(f"Track limits: {_listed(('chi2', 'slope in x', 'slope in y'), limits)}")
     covered = [coverage(bar, own) for bar, own in bars.items()]
     if plane.is_mapped:
-        shares = f"{min(covered):.0%} to {max(covered):.0%}"
-        return [*lines, f"Trained {len(bars)} of {len(plane.bars)} bars, over {shares} of their length"]
+        return [*lines, f"Trained {len(bars)} of {len(plane.bars)} bars, each over {min(covered):.0%} or more of it"]
     low, high = light_of(model).scanned
     sense = "below" if calibration.get("polarity", 1) < 0 else "above"
     lines.insert(0, f"Thresholds {sense} the pedestals: {_listed(plane.channels, calibration['thresholds'])}")
@@ -72,7 +73,15 @@ def failed_baselines(model: Model) -> dict[str, str]:
 
 
 def model_warnings(model: Model) -> list[str]:
-    return [bar.label + text for bar, own in bar_models(model).items() for text in _bar_warnings(bar, own)]
+    """What several bars have in common, but for its figures, is said once."""
+    alike = defaultdict(list)
+    for bar, own in bar_models(model).items():
+        for text in _bar_warnings(bar, own):
+            alike[re.sub(r"[0-9.]+(%| mm)", "", text)].append((bar, text))
+    return [
+        bar.label + text + f" (likewise {', '.join(other.name for other, _ in others)})" * bool(others)
+        for (bar, text), *others in alike.values()
+    ]
 
 
 def _bar_warnings(bar: Bar, model: Model) -> list[str]:

@@ -8,7 +8,7 @@ from rayrec.detectors.psd.answer import FAULTS, Answer, Status
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.calibration import spectrum
 from rayrec.detectors.psd.calibration.light import LightModel
-from rayrec.detectors.psd.drift.stretches import Stretch
+from rayrec.detectors.psd.drift.state import Stretch
 from rayrec.detectors.psd.plane import Plane, fit_name
 
 POSITION_BINS = 60

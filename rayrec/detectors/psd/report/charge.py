@@ -16,9 +16,11 @@ from rayrec.detectors.psd.calibration.spectrum import charge_peaks
 from rayrec.detectors.psd.quality.model_summary import coverage, light_of, spectrum_of, timing_of
 from rayrec.detectors.psd.report.drawing import WIDTH, letter, panels
 from rayrec.detectors.psd.report.study import cells
+from rayrec.detectors.psd.statistics import nearest_of
 
 FEWEST_EVENTS = 30
 BIRKS = np.r_[0, np.geomspace(1e-4, 0.1, 400)]
+USUAL_BIRKS, MOST_MISSING = 0.01, 24
 SPECTRUM_STEP = 0.02
 
 
@@ -59,14 +61,18 @@ def birks_light(charge: Array, saturation: Array | float) -> Array:
     return np.asarray(charge**2 / (1 + saturation * (charge**2 - 1)))
 
 
-def fit_birks(peaks: Array) -> tuple[Array, float]:
-    """Each peak's charge, and the saturation, for peaks whose first is of charge 1. Charges may be missing."""
-    misses = np.log(birks_light(np.arange(1, 31), BIRKS[:, None]))[..., None] - np.log(peaks / peaks[0])
-    # A miss counts in steps of charge, or the closely packed peaks of a high saturation would fit anything.
-    steps = np.gradient(misses[..., 0], axis=1)[..., None]
-    nearest = abs(misses).argmin(axis=1, keepdims=True)
-    best = int(np.square(np.take_along_axis(misses / steps, nearest, axis=1)).sum(axis=(1, 2)).argmin())
-    return nearest[best, 0] + 1, float(BIRKS[best])
+def fit_birks(peaks: Array) -> tuple[list[int], float]:
+    """Each peak's charge, and the saturation, for peaks whose first is of charge 1. Charges may be missing.
+
+    Real scintillators follow the law only roughly, so each peak is counted on from the last, by the fit so far.
+    """
+    charges, saturation, logs = [1], USUAL_BIRKS, np.log(peaks)
+    for count in range(2, len(peaks) + 1):
+        steps = np.log(birks_light(charges[-1] + np.arange(MOST_MISSING + 2), saturation))
+        charges.append(charges[-1] + 1 + int(abs(steps[1:] - steps[0] - (logs[count - 1] - logs[count - 2])).argmin()))
+        misses = np.log(birks_light(np.array(charges), BIRKS[:, None])) - logs[:count]
+        saturation = float(BIRKS[misses.var(axis=1).argmin()]) if count > 2 or count == len(peaks) else saturation
+    return charges, saturation
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class ChargePeak:
 def fit_charges(before: Array, after: Array) -> tuple[list[ChargePeak], float]:
     """A Gaussian for the core of each peak, of the same events before and after the correction; and Birks' saturation."""
     peaks = charge_peaks(np.log(after))
-    nearest = np.searchsorted((peaks[1:] + peaks[:-1]) / 2, np.log(after))
+    nearest = nearest_of(peaks, np.log(after))
     members = [own for peak in range(len(peaks)) if (own := nearest == peak).sum() >= FEWEST_EVENTS] or [after > 0]
     fits = [(fit_gaussian(before[own]), fit_gaussian(after[own])) for own in members]
     charges, saturation = fit_birks(np.array([fit.mean for _, fit in fits]))
@@ -91,7 +97,7 @@ def charge_section(before: Array, after: Array, first: list[PageBlock]) -> Secti
     if len(after) < FEWEST_EVENTS:
         return Section("Light and charge", first)
     peaks, saturation = fit_charges(before, after)
-    rows = [_peak_row(peak, saturation, peaks[0].after.mean) for peak in peaks]
+    rows = [_peak_row(peak, saturation) for peak in peaks]
     spectrum = (
         f"The light of {len(after):,} test and validation hits with status `ok`, before and after its correction for "
         "position, with a Gaussian fitted to the core of each peak. The lowest peak is taken for charge 1."
@@ -103,8 +109,8 @@ def charge_section(before: Array, after: Array, first: list[PageBlock]) -> Secti
     return Section("Light and charge", [*first, *blocks, *([Paragraph(birks)] if len(peaks) > 1 else [])])
 
 
-def _peak_row(peak: ChargePeak, saturation: float, unit: float) -> Json:
-    slope = unit * np.diff(birks_light(peak.charge + np.array([-0.01, 0.01]), saturation))[0] / 0.02
+def _peak_row(peak: ChargePeak, saturation: float) -> Json:
+    slope = peak.after.mean * 2 * (1 - saturation) / (peak.charge * (1 + saturation * (peak.charge**2 - 1)))
     row: Json = {"charge": peak.charge, "hits": round(peak.after.entries)}
     estimates = {"light": (peak.after.mean, peak.after.sigma / np.sqrt(peak.after.entries))}
     for when, fit in (("before", peak.before), ("after", peak.after)):
@@ -135,8 +141,8 @@ def _draw_charges(before: Array, after: Array, peaks: list[ChargePeak], saturati
         grid[0].plot(light, fit.density(light) * light * np.log(edges[1] / edges[0]), "k", linewidth=0.8)
     if len(peaks) > 1:
         charges, means = np.array([(peak.charge, peak.after.mean) for peak in peaks]).T
-        fine = np.linspace(1, charges[-1], 50)
-        grid[1].plot(fine**2, means[0] * birks_light(fine, saturation), "k", linewidth=0.8)
+        fine, unit = np.linspace(1, charges[-1], 50), np.median(means / birks_light(charges, saturation))
+        grid[1].plot(fine**2, unit * birks_light(fine, saturation), "k", linewidth=0.8)
         grid[1].errorbar(charges**2, means, [peak.after.sigma for peak in peaks], fmt="o", markersize=3)
         grid[1].set(xlabel="Z²", ylabel="Light")
         letter(grid, ("Spectrum", "Birks' law"))

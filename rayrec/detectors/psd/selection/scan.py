@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from rayrec.core.arrays import Array, column
 from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.statistics import centre_and_width, groups, histogram_peaks
+from rayrec.detectors.psd.statistics import centre_and_width, groups, histogram_peaks, nearest_of
 
 SLICES = 20
 """A run that lights much of the bar is cut into slices of this share of the distance between the outer channels."""
@@ -39,7 +39,7 @@ def spots_of(bar: Bar, x: Array) -> Array:
     if is_one_spot(bar, x):
         return np.full(len(x), np.median(x), np.float32)
     if len(centres := _beam_spots(x)) > 1:  # The beam was moved during the run.
-        return np.asarray(centres[np.searchsorted((centres[1:] + centres[:-1]) / 2, x)], np.float32)
+        return np.asarray(centres[nearest_of(centres, x)], np.float32)
     first, step = min(bar.positions), bar.span / SLICES
     return np.asarray(first + step * np.rint((x - first) / step), np.float32)
 

@@ -1,0 +1,57 @@
+"""Cables that are swapped left for right.
+
+Mirrored, a symmetric bar looks the same but for its sensors' unequal gains. A fit of gains would take those for a
+drift, and give every hit its mirror image's position.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from rayrec.core.arrays import Array
+from rayrec.detectors.psd.answer import Hits
+from rayrec.detectors.psd.bar import Bar
+from rayrec.detectors.psd.calibration.light import LightModel
+from rayrec.detectors.psd.drift.gain_fit import MODEL_ERROR, GainFit
+from rayrec.detectors.psd.drift.steps import difference
+
+SWAP_BY_CHANCE = 0.003
+"""A drift of n gains looks like a swap, but for a share r of its unevenness, with a chance of about r to the n − 1."""
+CLEAR = 3
+"""As a multiple of what just counts as a change. The mirrored bar may pass by chance where the true one nearly does."""
+LEAST_IMBALANCE = 0.02
+"""With more nearly equal gains, a beam that moves to its mirror image looks just like a swap."""
+
+
+def mirrored(bar: Bar, hits: Hits, pedestals: Array) -> Iterator[Hits]:
+    """A pedestal stays with its ADC if the cables were swapped, and moves if it was the columns."""
+    signals, times, faults = (
+        None if own is None else own[bar.mirror] for own in (hits.signals, hits.times, hits.faults)
+    )
+    for moved in (0, pedestals[bar.mirror] - pedestals):
+        yield Hits(signals + moved, times, faults)
+
+
+def explains_better(swapped: GainFit | None, direct: GainFit) -> bool:
+    """Times or events that are so far off that they are set aside do not count as explained."""
+    if not (swapped and swapped.fits) or (_used(swapped) < _used(direct) / 2).any():
+        return False
+    as_uneven = SWAP_BY_CHANCE ** (1 / (len(direct.dead) - 1)) * direct.unevenness - MODEL_ERROR
+    return not direct.fits or swapped.unevenness < as_uneven or (swapped.is_steady and direct.departure > CLEAR)
+
+
+def _used(fit: GainFit) -> Array:
+    weights = fit.events.shift_weights
+    return np.array([len(fit.events.x), 0 if weights is None else np.count_nonzero(weights)])
+
+
+def is_swap_between(
+    bar: Bar, light: LightModel, features: Callable[[Hits], Array], before: Hits, after: Hits, pedestals: Array
+) -> bool:
+    """Whether a step is undone by swapping the later events back. This needs no third channel, but a step in the run."""
+    in_the_middle = np.log(light.amplitudes(np.array([min(bar.positions) + bar.span / 2]))[0] ** 2 / light.scale)
+    earlier = features(before)
+    if abs(in_the_middle - in_the_middle[bar.mirror]).max() < LEAST_IMBALANCE:
+        return False
+    is_undone = any(difference(earlier, features(own)) < 1 for own in mirrored(bar, after, pedestals))
+    return is_undone and difference(earlier, features(after)) > CLEAR
