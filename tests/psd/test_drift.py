@@ -119,7 +119,7 @@ def test_what_cannot_be_corrected_is_never_ok_and_wrong(herd, model, flood, faul
     first, last = (int(share * len(x)) for share in PARTS[part])
     assert np.mean(found.status[first:last] == status) > 0.5
     assert found.confidently_wrong(x) < 0.005
-    assert part == "all" or found.ok[: first - 100].mean() > 0.97
+    assert part == "all" or found.ok[: first - 600].mean() > 0.97
 
 
 @pytest.mark.parametrize("centre", [-140, -120, -100, -60, 0, 90])

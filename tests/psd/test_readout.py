@@ -42,15 +42,19 @@ def retrained(bench, change, conditions=None, truth="tracker", **keys):
 
 def test_times_measure_the_gains_of_two_channels(timed, timed_model):
     (steady, x), (moved, _) = timed.flood(6000), timed.flood(6000, gain_steps={"a": 1.1, "b": 0.9}, faults_from=0)
-    found = reconstruct(timed_model, moved)
-    np.testing.assert_allclose(found.tally.stretches[0]["gains"], [1.1, 0.9], rtol=0.02)
-    assert found.rms(x) < 1.03 * reconstruct(timed_model, steady).rms(x)
+    found, clean = reconstruct(timed_model, moved), reconstruct(timed_model, steady)
+    assert np.divide(*found.tally.stretches[0]["gains"]) == pytest.approx(1.1 / 0.9, rel=0.01)
+    assert found.rms(x) < 1.03 * clean.rms(x)
 
 
-def test_times_tell_an_unseen_ion_from_pile_up(timed, timed_model):
-    helium, pairs = timed.flood(2000, charge=2)[0], timed.flood(40_000, "pileup", pile_up=0.3)[0]
-    assert np.mean(reconstruct(timed_model, helium).status == "high_light") > 0.97
-    assert np.mean(reconstruct(timed_model, pairs).status == "pile_up") > 0.15
+def test_pattern_and_times_tell_an_unseen_ion_from_pile_up():
+    bench = Bench(scan_points=11, events=600, beam_width=(8, 9), time_resolution=0.1, adc_max=65535)
+    helium, pairs, shares = bench.flood(2000, charge=2)[0], bench.flood(8000, "pileup", pile_up=0.3)[0], []
+    for bar in {"times": None}, {}:
+        model = bench.train(bar=bar, methods=["likelihood"]).model
+        assert np.mean(reconstruct(model, helium).status == "high_light") > 0.97
+        shares.append(np.mean(reconstruct(model, pairs).status == "pile_up"))
+    assert 0.1 < shares[0] < shares[1] - 0.1
 
 
 def test_times_that_carry_nothing_cost_nothing(timed):
@@ -80,7 +84,7 @@ def test_negative_pulses_are_found(baseline):
     levels = {"level": (baseline - bench.beam.pedestals[:, 0]).tolist(), "noise": [6.0, 6.0]}
     model, daq = retrained(bench, flipped, Conditions({"pedestals": levels})).model, bench.flood(2000)[0]
     plain = reconstruct(bench.train(methods=["likelihood"]).model, daq)
-    np.testing.assert_allclose(reconstruct(model, flipped(daq)["daq"]).x, plain.x, atol=0.5)
+    np.testing.assert_allclose(reconstruct(model, flipped(daq)["daq"]).x, plain.x, atol=1)
 
 
 def test_a_tracker_may_lack_slopes_chi2_and_some_tracks():

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from rayrec.detectors.psd.quality.event_status import bright_limit
-from rayrec.detectors.psd.quality.stuck_channels import clipped_reading, stuck_reading
 
 from rayrec.detectors.psd.calibration.curves import interpolate, smooth
+from rayrec.detectors.psd.calibration.spectrum import bright_limit
+from rayrec.detectors.psd.drift.channel_faults import find_faults
 from rayrec.detectors.psd.statistics import Peak, fit_peak, gaussian_core
 
 
@@ -53,7 +53,6 @@ def test_coarse_or_repeated_readings_are_not_stuck_or_clipped(random):
     for readings in (
         random.poisson(1.5, 50_000),
         np.tile(random.normal(size=100), 500),
-        np.sort(random.poisson(50, 9999)),
+        random.poisson(50, 99_999),
     ):
-        assert stuck_reading(readings) is None
-        assert clipped_reading(readings) is None
+        assert find_faults(readings.astype(np.float32), 0, 0, np.float32([np.inf])) is None

@@ -130,7 +130,7 @@ def test_files_in_the_wrong_order_are_no_reset():
     ("fault", "cause"),
     [
         ({"track_seed": 1}, "do not correlate"),
-        ({"tracker": lambda numbers: np.arange(len(numbers))}, "out of step"),
+        ({"tracker": lambda numbers: np.arange(len(numbers))}, "do not correlate"),
         ({"tracker": lambda numbers: 0 * numbers}, "duplicated trigger number"),
         ({"tracker": lambda numbers: numbers * 100_003}, "trigger numbers are in the tracker's file too"),
         (

@@ -25,7 +25,7 @@ _BAR = described("bar", _NAMES, "The bar's name in the channel map", nullable=Fa
 
 
 def output_rows(plane: Plane, events: Array, rows_by_bar: list[Array], answers: list[Answer]) -> pa.Table:
-    """A row for each event or, with a channel map, for each bar that it lit. `rows_by_bar` then says which those were."""
+    """A row for each event or, with a channel map, for each bar that it lit. `rows_by_bar` then says which."""
     names: list[str] = []
     codes = [_left_out(bar, answer, names) for bar, answer in zip(plane.bars, answers, strict=True)]
     if not plane.is_mapped:

@@ -45,7 +45,7 @@ def blurred(counts: Array, sigma: float) -> Array:
 
 
 def histogram_peaks(counts: Array, sigma: float, least_drop: float, significance: float = 4) -> Array:
-    """The bins at which the `blurred` histogram peaks, and falls by `least_drop` of its height before any higher peak."""
+    """The bins at which the `blurred` histogram peaks, and falls by `least_drop` of its height before a higher one."""
     curve = np.r_[0, blurred(counts, sigma), 0]
     peaks = []
     for top in np.flatnonzero((curve[1:-1] > curve[:-2]) & (curve[1:-1] >= curve[2:])) + 1:

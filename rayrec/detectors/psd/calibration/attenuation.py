@@ -38,7 +38,7 @@ class Attenuation:
         distances = bar.distances(x)
         knots = knots_for(distances)
         design = knot_weights(knots, distances)
-        # Each channel's own level drops out with its mean. The faint third term keeps f straight where nothing fixes it.
+        # Each channel's own level drops out with its mean. A faint cost keeps f straight where nothing fixes it.
         design = (design - design.mean(axis=1, keepdims=True)).reshape(-1, len(knots))
         bends = np.diff(np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None], axis=0) * np.ptp(knots) / 100
         values = np.r_[(log_light - log_light.mean(axis=1, keepdims=True)).ravel(), np.zeros(len(bends))]

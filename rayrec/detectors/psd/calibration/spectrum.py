@@ -72,7 +72,7 @@ class Spectrum:
         lightest = excess[excess < ions[0] - np.log(1.3)] if len(ions) else excess
         counts, width = histogram(excess), centre_and_width(lightest)[1]
         density = blurred(counts, max(BLUR_BINS / 1.5, width / STEP * len(lightest) ** -0.2))
-        usual = [[np.quantile(excess, 0.002) - np.log(2), _bright_limit(lightest)], *_ion_ranges(counts, peaks)]
+        usual = [[np.quantile(excess, 0.002) - np.log(2), bright_limit(lightest)], *_ion_ranges(counts, peaks)]
         log_density = np.log(density / density.max() + FLOOR).astype(np.float32)
         return cls(peaks, np.array([_most_probable(lightest)]), log_density, np.array(usual, np.float32))
 
@@ -119,7 +119,7 @@ def _ion_ranges(counts: Array, peaks: Array, least_share: float = 4e-4, reach: i
 
 
 def _most_probable(excess: Array, fewest: int = 300) -> float:
-    """ln of the peak of a Landau, in Moyal's form exp(−(λ + e^−λ) / 2), which is fitted together with a Gaussian blur."""
+    """ln of the peak of a Landau, in Moyal's form exp(−(λ + e^−λ) / 2), fitted together with a Gaussian blur."""
     from scipy.optimize import least_squares
 
     centre, width = centre_and_width(light := np.exp(excess))
@@ -140,7 +140,7 @@ def _most_probable(excess: Array, fewest: int = 300) -> float:
     return float(np.log(max(centre + peak * width, centre / 2)))
 
 
-def _bright_limit(excess: Array) -> float:
+def bright_limit(excess: Array) -> float:
     """The excess that BRIGHT_SHARE of single particles pass, once pile-up is taken out."""
     light = np.exp(excess - np.median(excess))
     limits = np.geomspace(LOWEST_BRIGHT_LIMIT, max(light.max(), 2.0), 400)

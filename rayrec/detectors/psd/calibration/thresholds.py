@@ -91,7 +91,7 @@ def _calibrate_bar(settings: BarTrain, plane: Plane, bar: Bar, runs: dict[int, A
         "run_pedestals": own_levels if len(runs) and np.ptp(_every(every, "level"), axis=0).any() else {},
         "noise": noise.tolist(),
         "typical": typical.tolist(),
-        "thresholds": given or _thresholds(noise, typical, _every(lit, "typical")),
+        "thresholds": given or _thresholds(noise, typical, _every(lit, "typical"), _every(lit, "bright")),
         "total_threshold": min(given) if given else float(NOISE_SIGMAS * np.linalg.norm(noise)),
         "highest_reading": float(tops[..., 0].max(initial=-1e30)),
         "saturation": ceilings or found,
@@ -129,20 +129,23 @@ def _gain_range(bar: Bar, channel: int, runs: list[Arrays], calibration: Json) -
     return found | {"saturation": _ceiling(tops, sign), "highest_reading": float(tops[:, 0].max())}
 
 
-def _thresholds(noise: Array, typical: Array, by_run: Array, faint_below: float = 2) -> list[float | None]:
+def _thresholds(noise: Array, typical: Array, by_run: Array, bright: Array, faint_below: float = 2) -> list[float | None]:
     """NOISE_SIGMAS · noise, held to THRESHOLD_RANGE. All are signals, in the readings' unit.
 
     Among three or more channels, one whose typical signal in some run is under `faint_below` thresholds need not fire.
     """
     levels = np.clip(NOISE_SIGMAS * noise, *(share * typical for share in THRESHOLD_RANGE))
+    is_silent = bright.reshape(-1, len(levels)).max(axis=0, initial=0) <= NOISE_SIGMAS * noise
+    if not is_silent.all():  # Selection then finds those dead.
+        levels = np.where(is_silent, NOISE_SIGMAS * noise, levels)
     by_run = by_run.reshape(-1, len(levels))
     alive = by_run > levels / DEAD_BELOW_THRESHOLD
-    faint = np.asarray((alive & (by_run < faint_below * levels)).any(axis=0)) & (len(levels) > 2)
+    faint = np.asarray((alive & (by_run < faint_below * levels)).any(axis=0)) & ~is_silent & (len(levels) > 2)
     return [None if is_faint else float(level) for level, is_faint in zip(levels, faint, strict=True)]
 
 
 def _has_beam_for_pedestal(runs: list[Arrays], channels: int) -> bool:
-    """The data then lie about the "pedestal", even in their brightest run. A bar that is seldom hit has brighter hits."""
+    """The data then lie about the "pedestal", even in their brightest run. A seldom hit bar has brighter hits."""
     noise, (least, most) = _usual(runs, "pedestal_noise", channels), BEAM_RUN_BRIGHT_SIGMAS
     if not noise.all():
         return False

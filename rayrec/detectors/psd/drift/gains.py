@@ -86,7 +86,7 @@ class GainFitter:
         return covariance @ pull, covariance
 
     def _evidence(self, events: Compared) -> tuple[Array, Array, bool]:
-        """chi2 = g · information · g − 2 g · pull + constant, for a further change g; and whether it fixes the shift."""
+        """chi2 = g · information · g − 2 g · pull + constant, for a further change g; and if it fixes the shift."""
         first, last = np.quantile(events.x, [0.02, 0.98])
         slices = int(np.clip((last - first) / (SLICE_SIGMAS * events.resolution), 1, PLACES))
         width = (last - first) / slices or 1.0

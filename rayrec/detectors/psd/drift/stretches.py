@@ -64,7 +64,7 @@ class DriftFollower:
         return features
 
     def _explain(self, hits: Hits, true_x: Array | None, pedestals: Array) -> State:
-        """Tries the simplest explanation first: changed gains; swapped cables; wrong tracks or times; a wild channel."""
+        """The simplest explanation first: changed gains; swapped cables; wrong tracks or times; a wild channel."""
         every = slice(None, None, len(hits) // CHECK_EVENTS + 1)
         few, few_x = hits[every], None if true_x is None else true_x[every]
         fit, channels = self.fitter(few, few_x), len(hits.signals)

@@ -48,7 +48,7 @@ def _used(fit: GainFit) -> Array:
 def is_swap_between(
     bar: Bar, light: LightModel, features: Callable[[Hits], Array], before: Hits, after: Hits, pedestals: Array
 ) -> bool:
-    """Whether a step is undone by swapping the later events back. This needs no third channel, but a step in the run."""
+    """Whether a step is undone by swapping the later events back. Even two channels can show that."""
     in_the_middle = np.log(light.amplitudes(np.array([min(bar.positions) + bar.span / 2]))[0] ** 2 / light.scale)
     earlier = features(before)
     if abs(in_the_middle - in_the_middle[bar.mirror]).max() < LEAST_IMBALANCE:

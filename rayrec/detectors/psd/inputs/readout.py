@@ -60,7 +60,7 @@ def read_hits(bar: Bar, calibration: Json, table: pa.Table, known: Json, only_li
 
 
 def _ceilings(known: float | None, highest: float, polarity: float) -> Array:
-    """Training may never have reached the ADC's end, so a reading of all ones, or zeros, beyond its highest counts too."""
+    """Training may never have reached the ADC's end, so all ones, or zeros, beyond its highest reading count too."""
     ends = FULL_SCALES if polarity > 0 else np.zeros(1)
     return np.r_[polarity * np.inf if known is None else known, ends[polarity * ends >= highest]].astype(np.float32)
 

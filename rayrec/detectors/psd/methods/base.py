@@ -1,4 +1,4 @@
-"""What the bar's methods share: their own rows among a plane's, and the models of light and time behind the statuses."""
+"""What the bar's methods share: their own rows of a plane, and the models of light and time behind the statuses."""
 
 from abc import abstractmethod
 from collections.abc import Callable

@@ -106,7 +106,7 @@ def _bar_warnings(bar: Bar, model: Model) -> list[str]:
             "bar.channels, and check `columns`"
         )
     fair = [figures["rms_mm"] for name, figures in model.metrics.items() if name not in failed_baselines(model)]
-    best, guess = min(fair, default=np.nan), light.spread[0]
+    best, guess = min(fair or [own["rms_mm"] for own in model.metrics.values()], default=np.nan), light.spread[0]
     if best > UNINFORMATIVE_RMS * guess:
         warnings.append(
             f"these amplitudes say little about position: the best method's RMS is {best:.3g} mm, "

@@ -45,8 +45,8 @@ def response_row(bar: Bar, model: Model) -> Json:
 
 
 RESPONSE_CAPTION = (
-    "The attenuation length is that far from a sensor. The light yield is the sum over the sensors for a singly charged "
-    "particle in the middle of the scan; in photoelectrons it is what the scatter implies, and so a lower bound."
+    "The attenuation length is that far from a sensor. The light yield is the sum over the sensors for a singly "
+    "charged particle in the middle of the scan; in photoelectrons it is what the scatter implies: a lower bound."
 )
 
 
@@ -83,7 +83,7 @@ class ChargePeak:
 
 
 def fit_charges(before: Array, after: Array) -> tuple[list[ChargePeak], float]:
-    """A Gaussian for the core of each peak, of the same events before and after the correction; and Birks' saturation."""
+    """A Gaussian for the core of each peak, of the same events before and after the correction; and Birks' k."""
     peaks = charge_peaks(np.log(after))
     nearest = nearest_of(peaks, np.log(after))
     members = [own for peak in range(len(peaks)) if (own := nearest == peak).sum() >= FEWEST_EVENTS] or [after > 0]

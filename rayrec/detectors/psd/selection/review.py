@@ -86,8 +86,9 @@ def _why_untrainable(settings: BarTrain, bar: Bar, sample: Sample) -> str:
     if last - first < SLIVER * bar.span and not source.units:
         name = bar.axis + "0" * (settings.truth == "tracker")
         return (
-            f"the scan covers {100 * (last - first) / bar.span:.2g}% of the bar, from x = {first:.4g} to {last:.4g} mm. "
-            f"Say what the positions in {source.path} are in, as with `units: {{{name}: cm}}`; or `mm`, if that is right"
+            f"the scan covers {100 * (last - first) / bar.span:.2g}% of the bar, from x = {first:.4g} to {last:.4g} "
+            f"mm. Say what the positions in {source.path} are in, as with `units: {{{name}: cm}}`; or `mm`, if that "
+            "is right"
         )
     if bar.ends and not bar.ends[0] <= np.median(x) <= bar.ends[1]:
         return f"most events lie outside bar.ends, around x = {np.median(x):.4g} mm"
