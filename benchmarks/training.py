@@ -14,7 +14,6 @@ from benchmarks.table import LINEAR, Row, compare
 from rayrec.core.arrays import column
 from rayrec.detectors.psd.methods.paper_networks import PAPER_TRAINING
 from rayrec.detectors.psd.selection import steps
-from rayrec.detectors.psd.settings import DEFAULT_METHOD
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Event, Progress, Result
 from rayrec.workflow.job.load import load_job
@@ -77,7 +76,7 @@ def training(data: Data) -> Iterator[Row]:
     usual, large = (run(count, **data.size({}, short)) for count in (events, 10 * events))
 
     paper_rows = usual.request.train_rows * column(usual.request.validation, "paper_cuts").mean()
-    loop = usual.fits[DEFAULT_METHOD].training["cpu_seconds"]
+    loop = usual.fits[usual.methods[0]].training["cpu_seconds"]
     peer = "the paper's recipe on inkan, extrapolated", PAPER_TRAINING.epochs * paper_rows / peer_rate
     yield compare(f"The default's training loop, {21 * events:,} triggers", loop, "s", *peer, at_most=1 / 20)
     job = data.bar_training(events, data.scratch("model"), report=str(data.scratch("report")))

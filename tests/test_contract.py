@@ -21,10 +21,9 @@ def documents(request, demo, ruler):
 
 
 def test_the_model_and_its_report_are_labelled_as_simulated(documents):
-    [training] = [settings for settings in documents if settings.task == "train"]
-    model = rayrec.load_model(training.model)
-    assert model.provenance["data"] == "simulated"
-    assert set(model.metrics) >= set(model.methods)
+    models = [rayrec.load_model(settings.model) for settings in documents if settings.task == "train"]
+    assert {model.provenance["data"] for model in models} == {"simulated"}
+    assert all(set(model.metrics) >= set(model.methods) for model in models)
     for report in filter(None, (getattr(settings, "report", None) for settings in documents)):
         names = [match.name for match in Pattern(f"{report}/*").matches()]
         assert {"index.html", "cut_flow.csv"} <= set(names)
@@ -34,7 +33,7 @@ def test_the_model_and_its_report_are_labelled_as_simulated(documents):
 
 def test_the_python_api_warns_as_a_job_does(demo):
     events = pq.read_table(demo / "demo/data/psd/daq/run_0111.parquet").to_pandas().assign(ch2=0)
-    with pytest.warns(UserWarning, match="channel ch2 looks dead"):
+    with pytest.warns(UserWarning, match="channel ch2 is dead"):
         rayrec.load_model(demo / "demo/models/psd").reconstruct(events)
 
 

@@ -39,6 +39,7 @@ class Bar:
     @property
     def layout(self) -> Json:
         plain = asdict(Bar(self.names, self.positions))
+        plain["half_width"] = None if self.name else self.half_width  # A single bar's is a cut, and no part of it.
         others = {key: value for key, value in asdict(self).items() if value != plain[key]}
         return {"channels": list(self.names), "positions": list(self.positions)} | others
 

@@ -45,8 +45,11 @@ from rayrec.detectors.psd.simulator.settings import BarSimulate
 def _inputs_with_truth(settings: WithTruth, plane: Plane) -> Mapping[str, InputKind]:
     daq = InputKind(plane.columns)
     if settings.truth == "column":
-        lengths = ("x", "y") if any(bar.half_width for bar in plane.bars) else ("x",)
-        daq = replace(daq, required=plane.columns | dict.fromkeys(lengths, pa.float32()), lengths=lengths)
+        x, y = {"x": pa.float32()}, {"y": pa.float32()}
+        needs_y = any(bar.half_width for bar in plane.bars)
+        may_have = y if isinstance(settings, BarEvaluate) and not needs_y else {}
+        required = plane.columns | x | (y if needs_y else {})
+        daq = InputKind(required, may_have, lengths=("x", "y") if needs_y or may_have else ("x",))
     return {"daq": daq} | ({"tracker": TRACKER} if settings.inputs.tracker else {})
 
 

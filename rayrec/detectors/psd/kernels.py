@@ -30,7 +30,7 @@ def cell_limits(signals: Array) -> Array:
         for event in range(CELL):
             value = bits[np.uintp(cell * CELL + event)]
             least, most = min(least, value), max(most, value)
-        limits[0, cell], limits[1, cell] = max(least, 0), most
+        limits[0, cell], limits[1, cell] = max(least, np.int32(0)), most
     return limits.view(float32)
 
 

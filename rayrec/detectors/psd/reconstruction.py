@@ -41,7 +41,7 @@ class _BarReconstructor:
         true_x = None
         if tracks is not None:
             along, across = self.bar.along_and_across(*tracks)
-            true_x = np.where(abs(across) <= (self.bar.half_width or np.inf), along, np.nan)
+            true_x = np.where(abs(across) <= (self.calibration.get("half_width") or np.inf), along, np.nan)
         pedestals = as_column(known["level"]) * self.calibration.get("polarity", 1)
         stretches = self.follower.stretches(hits, true_x, pedestals)
         answer = self.follower.locate(hits, stretches)

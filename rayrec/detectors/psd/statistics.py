@@ -15,6 +15,15 @@ def between(values: Array, limits: Array | tuple[float, float]) -> Array:
     return np.asarray((values >= limits[0]) & (values <= limits[1]))
 
 
+def evenly(limits: Array, count: int) -> Array:
+    return np.linspace(float(limits[0]), float(limits[1]), count)
+
+
+def known_median(values: Array, known: Array) -> Array:
+    """Of each row's known values, as a column; 0 for a row without any."""
+    return np.array([[np.median(row[own]) if own.any() else 0.0] for row, own in zip(values, known, strict=True)])
+
+
 def centre_and_width(values: Array) -> tuple[float, float]:
     """The median, and the σ of a Gaussian with the same median absolute deviation."""
     centre = float(np.median(values))

@@ -16,7 +16,7 @@ from rayrec.detectors.psd.bar import Bar, as_column
 from rayrec.detectors.psd.calibration.attenuation import Attenuation
 from rayrec.detectors.psd.calibration.curves import interpolate, smooth
 from rayrec.detectors.psd.calibration.spectrum import Spectrum, charge_peaks, peak_cores
-from rayrec.detectors.psd.statistics import between, rare_chi2
+from rayrec.detectors.psd.statistics import between, evenly, rare_chi2
 
 FEWEST_EVENTS = 30
 MOST_EVENTS = 200_000
@@ -30,8 +30,6 @@ WIDEST_MARGIN = 0.25
 OUTWARDS = np.array([-1, 1])
 NARROWEST = 0.7
 """More light narrows the widths only up to twice the usual, or that of the heaviest ion that training saw."""
-FORMAT_1 = {"light.events": np.array([20_000]), "light.narrowest": np.array([NARROWEST], np.float32)}
-"""What models of that format lack."""
 PHOTO_STATISTICS = 0.5
 """The `narrowing` of pure counting: relative widths go as 1/√N."""
 
@@ -71,7 +69,10 @@ class LightModel:
 
     @classmethod
     def from_state(cls, state: Arrays) -> Self:
-        return cls(**{field.name: (FORMAT_1 | state)[f"light.{field.name}"] for field in fields(cls)})
+        if "light.events" not in state:  # Model format 1. Its other methods have a bin of σ for some 450 events.
+            events = state["events"] if "events" in state else np.array([450 * len(state["sigmas"])])
+            state = state | {"light.events": events, "light.narrowest": np.array([NARROWEST], np.float32)}
+        return cls(**{field.name: state[f"light.{field.name}"] for field in fields(cls)})
 
     @property
     def state(self) -> Arrays:
@@ -119,7 +120,7 @@ class LightModel:
         return pattern * np.sqrt(total), total * widths**2 / np.maximum(1 - pattern**2, 0.02)
 
     def attenuation(self, bar: Bar) -> Attenuation:
-        x = np.linspace(*self.scanned, 100)
+        x = evenly(self.scanned, 100)
         return Attenuation.fit(bar, x, 2 * np.log(self.amplitudes(x)[0]))
 
     def extent(self, bar: Bar) -> Array:

@@ -74,7 +74,7 @@ def _top(readings: Array) -> tuple[float, int]:
     """The highest reading, and how often it comes, unless it is also the median."""
     readings = readings[np.isfinite(readings)]
     highest = readings.max(initial=-np.inf)
-    return highest, np.count_nonzero(readings == highest) * (len(readings) and highest > np.median(readings))
+    return highest, int(np.sum(readings == highest)) if len(readings) and highest > np.median(readings) else 0
 
 
 def _no_time(times: pa.ChunkedArray, lit: Array, contrast: int = 8, reference_share: float = 0.9) -> list[float]:

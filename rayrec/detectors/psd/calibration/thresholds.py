@@ -53,7 +53,7 @@ def calibrate(settings: BarTrain, conditions: Conditions, surveys: Sequence[dict
             "placement": placement_of(settings.bar, {}),
             "is_on_platform": settings.run_table is not None,
         }
-    bars, suspicious = {}, []
+    bars, suspicious = dict[str, Json](), []
     for bar in plane.bars:
         polarity = _polarity([summary["bars"][bar.index] for summary in runs.values()])
         own = {
@@ -87,6 +87,7 @@ def _calibrate_bar(settings: BarTrain, plane: Plane, bar: Bar, runs: dict[int, A
     own_levels = {str(run): summary["level"].tolist() for run, summary in runs.items()}
     calibration = {
         "polarity": polarity,
+        "half_width": bar.half_width,
         "pedestals": _usual(every, "level", channels).tolist(),
         "run_pedestals": own_levels if len(runs) and np.ptp(_every(every, "level"), axis=0).any() else {},
         "noise": noise.tolist(),
@@ -129,7 +130,9 @@ def _gain_range(bar: Bar, channel: int, runs: list[Arrays], calibration: Json) -
     return found | {"saturation": _ceiling(tops, sign), "highest_reading": float(tops[:, 0].max())}
 
 
-def _thresholds(noise: Array, typical: Array, by_run: Array, bright: Array, faint_below: float = 2) -> list[float | None]:
+def _thresholds(
+    noise: Array, typical: Array, by_run: Array, bright: Array, faint_below: float = 2
+) -> list[float | None]:
     """NOISE_SIGMAS · noise, held to THRESHOLD_RANGE. All are signals, in the readings' unit.
 
     Among three or more channels, one whose typical signal in some run is under `faint_below` thresholds need not fire.

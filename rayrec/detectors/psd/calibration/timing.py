@@ -15,7 +15,7 @@ from rayrec.detectors.psd.answer import Hits, Status
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.calibration.curves import interpolate, smooth
 from rayrec.detectors.psd.calibration.light import FEWEST_EVENTS, FIT_NODES, LightModel
-from rayrec.detectors.psd.statistics import MAD_TO_SIGMA, between, less_mean
+from rayrec.detectors.psd.statistics import MAD_TO_SIGMA, between, evenly, known_median, less_mean
 
 MOST_TIMES = 100_000
 ROUNDS = 8
@@ -74,7 +74,7 @@ class Timing:
             return None
         # The cables' delays may dwarf all else, so they go first, roughly.
         first = np.argmax(np.isfinite(times).sum(axis=1))
-        rough = np.ma.median(np.ma.masked_invalid(times - times[first]), axis=1, keepdims=True).filled(0)
+        rough = known_median(times - times[first], np.isfinite(times - times[first]))
         times, x = _centred(np.where(timed, times - rough, np.nan)), x[rows]
         known, times = np.isfinite(times), np.nan_to_num(times)
         if not times.any():
@@ -92,7 +92,7 @@ class Timing:
             amounts = np.linalg.lstsq(weighed @ design.reshape(times.size, -1), weighed @ times.ravel(), 1e-10)[0]
             residuals = less_mean(times - design @ amounts, weights)
             variance, kept = _refit_variance(residuals, light, weights, known, least=(spread * 1e-3) ** 2)
-        grid, bends = np.linspace(*model.lit, FIT_NODES), np.zeros((channels, FIT_NODES))
+        grid, bends = evenly(model.lit, FIT_NODES), np.zeros((channels, FIT_NODES))
         for channel in np.flatnonzero(kept.sum(axis=1) >= FEWEST_EVENTS):
             used = kept[channel] & (weights[channel] > 0)
             bends[channel] = smooth(grid, x[used], residuals[channel, used][None], weights[channel, used])[0]

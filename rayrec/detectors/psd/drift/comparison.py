@@ -9,7 +9,7 @@ from rayrec.detectors.psd.answer import Hits, Status
 from rayrec.detectors.psd.calibration.spectrum import Spectrum, peak_cores
 from rayrec.detectors.psd.methods.locator import MOST_UNSCANNED
 from rayrec.detectors.psd.methods.posterior import Posterior
-from rayrec.detectors.psd.statistics import between, less_mean, rare_chi2
+from rayrec.detectors.psd.statistics import between, evenly, less_mean, rare_chi2
 
 FEWEST_EVENTS = 12
 NODES = 1024
@@ -55,7 +55,7 @@ class Compared:
 class Comparison:
     def __init__(self, posterior: Posterior) -> None:
         self.posterior, self.light = posterior, posterior.light
-        self.x = np.linspace(*self.light.lit, NODES)
+        self.x = evenly(self.light.lit, NODES)
         means, variances = self.light.amplitudes(self.x)
         travel = posterior.timing.travel(posterior.bar, self.x) if posterior.timing else 0 * means
         self.curves = np.array([means, means**2 / (4 * variances), *posterior.slopes(self.x), travel], np.float32)

@@ -122,4 +122,10 @@ class GainFitter:
             + np.minimum(total_variance * biased + LIGHT_ERROR**2, 100)[:, None]
             + shift_variance[:, None] * slope[:, None] * slope[..., None]
         )
-        return information.sum(axis=0), np.einsum("scd,sd->c", information, change + total - shift * slope)
+        seen = change + total - shift * slope
+        pull, chi2 = np.einsum("scd,sd->c", information, seen), np.einsum("sc,scd,sd", seen, information, seen)
+        # Where the slices disagree, the light model is worse than assumed, as between the points of a coarse scan.
+        chi2 -= self._solve(information.sum(axis=0), pull, SPREADS[1])[0] @ pull
+        freedom = (np.count_nonzero(count) - 1) * (len(pull) - (events.shift_weights is None))
+        disagreement = max(chi2 / freedom, 1) if freedom else 1
+        return information.sum(axis=0) / disagreement, pull / disagreement

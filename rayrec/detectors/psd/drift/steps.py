@@ -38,12 +38,12 @@ def find_steps(features: Array) -> list[Step]:
     size = max(-(-events // MOST_CELLS), SHORTEST // 3)
     edges = np.r_[np.arange(0, events - size + 1, size), events]
     sums = np.hstack([np.zeros((len(values), 1)), np.add.reduceat(values, edges[:-1], axis=1).cumsum(axis=1)])
-    cuts, limit = [0, len(edges) - 1], rare_chi2(len(values), STEP_SIGMAS)
+    cuts, limit = [0, len(edges) - 1], float(rare_chi2(len(values), STEP_SIGMAS))
     best = {(0, cuts[1]): _clearest(sums, edges, 0, cuts[1])}
     while len(cuts) < MOST_STEPS + 2 and (clearest := max(best.values()))[0] > limit:
         cuts = sorted({*cuts, *clearest[1:]})
         best = {part: best.get(part) or _clearest(sums, edges, *part) for part in pairwise(cuts)}
-    steps, places = [], edges[cuts].tolist()
+    steps, places = list[Step](), edges[cuts].tolist()
     for after in places[2:]:
         before = steps[-1].latest if steps else 0
         steps += [step] if (step := _placed(values, before, after, limit / 2)) else []
@@ -79,7 +79,7 @@ def _chi2(inside: Array, events: Array, whole: Array, all_events: int) -> Array:
 def _clearest(sums: Array, edges: Array, first: int, last: int) -> tuple[float, int, int]:
     """The chi2 and the cells of the stretch that is least like the rest: any start of the part, or a shorter spell."""
     spells = [(np.full(last - first, first), np.arange(first, last))]
-    for length in 2 ** np.arange(1, int(last - first).bit_length() - 1):
+    for length in (2**power for power in range(1, (last - first).bit_length() - 1)):
         starts = np.arange(first, last - length + 1, max(length // 4, 1))
         spells.append((starts, starts + length))
     starts, stops = map(np.concatenate, zip(*spells, strict=True))

@@ -25,11 +25,9 @@ LEAST_IMBALANCE = 0.02
 
 def mirrored(bar: Bar, hits: Hits, pedestals: Array) -> Iterator[Hits]:
     """A pedestal stays with its ADC if the cables were swapped, and moves if it was the columns."""
-    signals, times, faults = (
-        None if own is None else own[bar.mirror] for own in (hits.signals, hits.times, hits.faults)
-    )
+    times, faults = (None if own is None else own[bar.mirror] for own in (hits.times, hits.faults))
     for moved in (0, pedestals[bar.mirror] - pedestals):
-        yield Hits(signals + moved, times, faults)
+        yield Hits(hits.signals[bar.mirror] + moved, times, faults)
 
 
 def explains_better(swapped: GainFit | None, direct: GainFit) -> bool:

@@ -57,7 +57,7 @@ def _read_map(source: SideTable) -> list[Bar]:
         raise InputError(source.path, f"it names '{twice[0]}' more than once")
     if not 0 < len(by_bar) <= MOST_BARS:
         raise InputError(source.path, f"it has {len(by_bar):,} bars, and a job takes 1 to {MOST_BARS:,}")
-    bars = []
+    bars: list[Bar] = []
     for name, sensors in by_bar.items():
         try:
             bars.append(_bar(name, len(bars), sensors))

@@ -34,9 +34,9 @@ def signals_in(table: pa.Table, names: list[str], pedestals: Array, polarity: fl
 
 def read_hits(bar: Bar, calibration: Json, table: pa.Table, known: Json, only_lit: bool) -> tuple[Array | None, Hits]:
     """Also gives their rows in the table, unless those are all. `known` has the pedestals' `level`, and any `gains`."""
-    pedestals, polarity = np.float32(known["level"]), calibration.get("polarity", 1)
+    pedestals, polarity = np.array(known["level"], np.float32), calibration.get("polarity", 1)
     signals, faults = signals_in(table, list(bar.names), pedestals, polarity), None
-    floors = np.maximum(thresholds(calibration)[:, 0], 3 * np.float32(calibration["noise"]))
+    floors = np.maximum(thresholds(calibration)[:, 0], 3 * np.array(calibration["noise"], np.float32))
     for channel, own in enumerate(signals):
         ceilings = _ceilings(calibration["saturation"][channel], calibration["highest_reading"], polarity)
         ceilings = polarity * (ceilings - pedestals[channel])
@@ -62,7 +62,7 @@ def read_hits(bar: Bar, calibration: Json, table: pa.Table, known: Json, only_li
 def _ceilings(known: float | None, highest: float, polarity: float) -> Array:
     """Training may never have reached the ADC's end, so all ones, or zeros, beyond its highest reading count too."""
     ends = FULL_SCALES if polarity > 0 else np.zeros(1)
-    return np.r_[polarity * np.inf if known is None else known, ends[polarity * ends >= highest]].astype(np.float32)
+    return np.array([polarity * np.inf if known is None else known, *ends[polarity * ends >= highest]], np.float32)
 
 
 def _with_low_gain(hits: Hits, channel: int, gain_range: Json, low: Array) -> Hits:

@@ -68,7 +68,7 @@ class BarMethod(Method):
         """The beam's own width is in the scatter of both light and times, and hides how much better the times are."""
         trials = [state | {"timing.variance": state["timing.variance"] / weight} for weight in TIME_WEIGHTS]
         errors = abs(np.array([Posterior(self.bar, trial)(hits).x for trial in trials]) - true_x)
-        return trials[np.minimum(errors, 3 * half_width(errors[0])).mean(axis=1).argmin()]
+        return trials[int(np.minimum(errors, 3 * half_width(errors[0])).mean(axis=1).argmin())]
 
     def calibration_rows(self, sample: Sample) -> pa.Table:
         """A small validation set would set σ to only 5%, and so small a model cannot memorise its training events."""

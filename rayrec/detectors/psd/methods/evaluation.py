@@ -85,7 +85,7 @@ def scored_rows(model: Model, sample: Sample) -> pa.Table:
 def evaluate(model: Model, sample: Sample) -> dict[str, dict[str, float]]:
     """For each method over all bars, and then for each bar's own fit."""
     bars = {bar: (own, rows) for bar, own in bar_models(model).items() if len(rows := scored_rows(own, sample))}
-    pooled, figures = {}, {}
+    pooled, figures = {}, dict[str, dict[str, float]]()
     for name in model.methods if bars else ():
         found = [(Residuals.of(own, name, rows), passes_paper_cuts(rows)) for own, rows in bars.values()]
         figures |= {fit_name(name, bar): _figures(name, *own) for bar, own in zip(bars, found, strict=True)}

@@ -61,7 +61,8 @@ class PlaneScorer:
         busiest = int(cuts.passed.sum(axis=1).argmax())
         truth = true_positions(run, plane.bars[busiest], limits[busiest], signals[busiest], is_copy, cuts)
         along, across = np.stack([bar.along_and_across(truth.x, truth.y) for bar in plane.bars], axis=1)
-        cuts.require("fiducial", [crosses(bar, across[bar.index], self.settings.truth) for bar in plane.bars])
+        inside = [crosses(own, y, self.settings.truth) for own, y in zip(limits, across, strict=True)]
+        cuts.require("fiducial", inside | np.isnan(across))
         bars, rows = np.nonzero(cuts.passed)
         columns = {"key": identity_key(number, events[rows], rank[rows], bars), "run": np.full(len(rows), number)}
         columns |= {"bar": bars, "true_x": along[bars, rows].astype(np.float32)}

@@ -104,7 +104,10 @@ def charge_section(before: Array, after: Array, first: list[PageBlock]) -> Secti
     )
     table = "The peaks. A resolution in charge is σ over the slope of Birks' law there, in units of e."
     draw = partial(_draw_charges, before, after, peaks, saturation)
-    blocks = [Plot("charge_spectrum", spectrum, draw, (WIDTH, 3.1)), Table("charge_peaks", table, rows)]
+    blocks: list[PageBlock] = [
+        Plot("charge_spectrum", spectrum, draw, (WIDTH, 3.1)),
+        Table("charge_peaks", table, rows),
+    ]
     birks = f"Birks' law, light = Z² / (1 + k (Z² − 1)), fits the peaks best with k = {saturation:.3g}."
     return Section("Light and charge", [*first, *blocks, *([Paragraph(birks)] if len(peaks) > 1 else [])])
 
@@ -125,7 +128,7 @@ def draw_spectrum(axes: Axes, before: Array, after: Array) -> Array:
     """Gives the bins' edges."""
     low, high = np.log(np.quantile(after, [0.002, 0.998])) + np.array([-0.2, 0.3])
     step = SPECTRUM_STEP * (1 if len(after) > 5000 else 2)
-    edges = np.exp(np.arange(low, high + step, step))
+    edges: Array = np.exp(np.arange(low, high + step, step))
     axes.stairs(np.histogram(before, edges)[0], edges, fill=True, color="0.8", label="Before")
     axes.stairs(np.histogram(after, edges)[0], edges, color="C0", label="After")
     axes.set(xscale="log", xlabel="Light", ylabel=f"Hits / {step:.0%} in light")

@@ -18,6 +18,7 @@ from rayrec.detectors.psd.quality.tally import POSITION_BINS, map_limits
 from rayrec.detectors.psd.quality.verdict import MEASURED, stretch_rows, stretches_of
 from rayrec.detectors.psd.report import drawing
 from rayrec.detectors.psd.report.drawing import GUIDE_LINE, MOST_IN_LEGEND, WIDTH, letter, panels
+from rayrec.detectors.psd.statistics import evenly
 
 MOST_RUNS_NAMED = 10
 GAINS_CAPTION = (
@@ -38,14 +39,14 @@ def monitoring_sections(runs: Mapping[int, Tally], model_of: Callable[[int], Mod
         for bar, own in bar_models(model).items():
             bar = next((known for known in stretches if (known.name, known.names) == (bar.name, bar.names)), bar)
             stretches.setdefault(bar, {}).update({run: stretches_of(tally, bar) for run, tally in runs_of[key].items()})
-            edges = np.linspace(*light_of(own).grid[[0, -1]], POSITION_BINS + 1)
+            edges = evenly(light_of(own).grid[[0, -1]], POSITION_BINS + 1)
             counts = _summed(runs_of[key], fit_name("positions", bar)) + np.zeros(POSITION_BINS)
             positions.setdefault(bar, []).append((counts, edges))
     sections = [_bar_section(bar, dict(sorted(own.items())), positions[bar]) for bar, own in stretches.items()]
     plane = Plane.from_layout(next(iter(models.values())).layout)
     if not plane.is_mapped:
         return sections
-    rows = [
+    rows: list[Json] = [
         {"bar": Link(bar.name, f"Bar {bar.name}"), "hits with status ok": int(sum(counts.sum() for counts, _ in own))}
         for bar, own in positions.items()
     ]

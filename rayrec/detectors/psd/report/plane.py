@@ -58,7 +58,7 @@ def plane_sections(record: TrainingRecord) -> list[Section]:
         _methods_table("methods", list(studies.values())),
     ]
     if (limits := map_limits(plane)) and (places := _crossings(plane, list(studies.values()))).size:
-        counts = np.histogram2d(*places, drawing.bins_for(places.shape[1] // 16), limits)[0]
+        counts = np.histogram2d(places[0], places[1], drawing.bins_for(places.shape[1] // 16), limits)[0]
         blocks.append(drawing.hit_map(counts, limits, "test and validation events"))
     before, after = (
         np.concatenate([getattr(study, when) for study in studies.values()]) for when in ("before", "after")
@@ -96,7 +96,7 @@ def _crossings(plane: Plane, studies: list[BarStudy]) -> Array:
 
 
 def _draw_bars(rows: list[Json], figure: Figure) -> None:
-    names, step = [getattr(row["bar"], "text", row["bar"]) for row in rows], len(rows) // MOST_BARS_NAMED + 1
+    names, step = [str(getattr(row["bar"], "text", row["bar"])) for row in rows], len(rows) // MOST_BARS_NAMED + 1
     for axes, heading in zip(panels(figure, 4, 2, sharex=True), COMPARED, strict=True):
         axes.plot([np.nan if row.get(heading) is None else row[heading] for row in rows], "o", markersize=3)
         axes.set_title(heading[0].upper() + heading[1:], loc="left")
@@ -127,7 +127,8 @@ def _draw_bar(study: BarStudy, figure: Figure) -> None:
         (bias, Residuals.bias, "Bias"),
         (resolution, Residuals.half_width_68, "68% half-width"),
     ):
-        axes.errorbar(x, *zip(*map(estimate, parts), strict=True), **MARKERS)
+        values, errors = zip(*map(estimate, parts), strict=True)
+        axes.errorbar(x, values, errors, **MARKERS)
         axes.set(xlabel=TRUE_X, ylabel=f"{label} (mm)")
     bias.axhline(0, **GUIDE_LINE)
     resolution.set_ylim(0, None)

@@ -35,7 +35,9 @@ def scorecard(settings: BarEvaluate, record: EvaluationRecord) -> Scorecard:
     found = {
         name: Residuals(true_x, *(column(rows, f"{k} {part}") for part in ANSWERS)) for k, name in enumerate(names)
     }
-    parts = {"run": {int(column(rows, "run")[own[0]]): own for own in groups(column(rows, "run"))}}
+    parts: dict[str, dict[int | str, Array]] = {
+        "run": {int(column(rows, "run")[own[0]]): own for own in groups(column(rows, "run"))}
+    }
     if plane.is_mapped:
         parts["bar"] = {plane.bars[column(rows, "bar")[own[0]]].name: own for own in groups(column(rows, "bar"))}
 
@@ -55,7 +57,9 @@ def scorecard(settings: BarEvaluate, record: EvaluationRecord) -> Scorecard:
     tables: list[PageBlock] = []
     for kind, members in parts.items():
         split = [(part, name, own[hits]) for part, hits in members.items() for name, own in found.items()]
-        tables.append(Table(f"by_{kind}", f"By {kind}.", [{kind: p, "model": n} | _as_row(own) for p, n, own in split]))
+        tables.append(
+            Table(f"by_{kind}", f"By {kind}.", [{kind: p, "model": n, **_as_row(own)} for p, n, own in split])
+        )
         for part, name, own in split:
             figures[name].setdefault(f"by_{kind}", {})[part] = _as_json(own)
     sections = [Section("Summary", blocks), Section("Along the bar", along_bar.profile_blocks(found, _points(true_x)))]

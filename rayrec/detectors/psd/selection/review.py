@@ -26,7 +26,7 @@ from rayrec.detectors.psd.selection.rows import (
     stretch_ids,
 )
 from rayrec.detectors.psd.settings import BarTrain
-from rayrec.detectors.psd.statistics import MAD_TO_SIGMA, groups
+from rayrec.detectors.psd.statistics import MAD_TO_SIGMA, groups, known_median
 
 FEWEST_POINTS, FEWEST_AT_A_POINT, MOST_AT_A_POINT, MOST_POINTS = 6, 20, 400, 400
 LEAST_DEPARTURE, DEPARTURE_MEDIANS, DEPARTURE_SIGMAS = 0.06, 6, 6
@@ -118,8 +118,7 @@ def _unlike_stretches(bar: Bar, rows: pa.Table) -> dict[int, str]:
 
     judged = far > NEAR_SPANS
     off, mirrored = (
-        (each - expected) - np.ma.median(np.ma.masked_array(each - expected, ~judged), axis=1).filled(0)[:, None]
-        for each in (shares, shares[:, bar.mirror])
+        (each - expected) - known_median(each - expected, judged) for each in (shares, shares[:, bar.mirror])
     )
     limit = np.maximum(
         max(LEAST_DEPARTURE, DEPARTURE_MEDIANS * np.median(abs(off).max(axis=1))), DEPARTURE_SIGMAS * errors

@@ -70,7 +70,7 @@ def _select_run(settings: BarTrain, conditions: Conditions, calibration: Json, n
     notes = [f"dropped {is_copy.sum():,} DAQ rows that are exact copies"] if is_copy.any() else []
     cuts = PlaneCuts(Cuts(len(numbers)), np.ones((len(hits), len(numbers)), bool))
     cuts.require("copied_row", ~is_copy)
-    cuts.require("finite", [np.isfinite(own.signals).all(axis=0) for own in hits])
+    cuts.require("finite", np.array([np.isfinite(own.signals).all(axis=0) for own in hits]))
     hits = [replace(own, signals=np.nan_to_num(own.signals, posinf=0, neginf=0)) for own in hits]
     notes += _cut_on_signals(plane, limits, hits, cuts)
 
@@ -78,7 +78,7 @@ def _select_run(settings: BarTrain, conditions: Conditions, calibration: Json, n
     truth = true_positions(run, plane.bars[evidence], limits[evidence], hits[evidence].signals, is_copy, cuts)
     counts = truth.counts | {"map": _beam_map(calibration, truth.x[cuts.events.passed], truth.y[cuts.events.passed])}
     along, across = zip(*(bar.along_and_across(truth.x, truth.y) for bar in plane.bars), strict=True)
-    crossed = [crosses(bar, y, settings.truth) & truth.is_good for bar, y in zip(plane.bars, across, strict=True)]
+    crossed = [crosses(own, y, settings.truth) & truth.is_good for own, y in zip(limits, across, strict=True)]
     if any(bar.half_width for bar in plane.bars) and settings.truth != "run_table":
         cuts.require("fiducial", crossed)
     if run.tracks and (sigmas := settings.cuts.beam_spot_sigmas):
@@ -179,10 +179,10 @@ def true_positions(run: Run, bar: Bar, calibration: Json, signals: Array, is_cop
     return Truth(tracks.x[track], tracks.y[track], matched & good[track], counts, pairing.notes)
 
 
-def crosses(bar: Bar, across: Array, truth: str) -> Array:
+def crosses(calibration: Json, across: Array, truth: str) -> Array:
     """A run table gives only the beam's centre, so there the light alone says whether a bar was hit."""
-    if bar.half_width and truth != "run_table":
-        return np.asarray(abs(across) <= bar.half_width)
+    if (half_width := calibration.get("half_width")) and truth != "run_table":
+        return np.asarray(abs(across) <= half_width)
     return np.ones(len(across), bool)
 
 

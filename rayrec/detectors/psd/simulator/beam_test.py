@@ -138,7 +138,7 @@ class BeamTest:
 
         def digitised(gains: Array, noise: float) -> Array:
             analogue = self.random.normal(self.pedestals + gains * charge, noise)
-            return np.clip(np.rint(analogue), 0, settings.adc_max).astype(np.int32)
+            return np.asarray(np.clip(np.rint(analogue), 0, settings.adc_max), np.int32)
 
         columns = dict(zip(names, digitised(self.gains, settings.noise), strict=True))
         if ratio := settings.low_gain_ratio:
