@@ -32,7 +32,6 @@ from rayrec.io.grouping import (
 from rayrec.io.hits.by_time import TIME, Coincidences
 from rayrec.io.hits.by_trigger import check_layout, events_by_trigger
 from rayrec.io.hits.channels import Hits
-from rayrec.io.side_tables import read_side_table as _read_side_table
 
 
 @dataclass(frozen=True)
@@ -128,15 +127,6 @@ def table_batches(table: pa.Table, kind: InputKind, columns: Mapping[str, str], 
     if keys.get("coincidence"):
         return _by_time(Coincidences(lambda: iter([file]), request), kind, 0)
     return _batches(file, request, kind, 0)
-
-
-def read_side_table(
-    url: str,
-    required: Mapping[str, pa.DataType],
-    optional: Mapping[str, pa.DataType] | None = None,
-    columns: Mapping[str, str] | None = None,
-) -> pa.Table:
-    return _read_side_table(Input(path=url, columns=dict(columns or {})), required, optional or {})
 
 
 def _banks(url: str, source: Input, kind: InputKind) -> Banks | None:

@@ -132,7 +132,7 @@ def test_training_on_parts_gives_the_same_model_and_a_bad_part_leaves_out_its_wh
 
 def test_a_bars_runs_are_selected_apart_without_a_run_in_the_path(demo, lab):
     documents = yaml.safe_load_all((demo / "demo/jobs/demo.yaml").read_text().replace("../", f"{demo}/demo/"))
-    [job] = (document for document in documents if (document["task"], document["detector"]) == ("train", "psd"))
+    job = next(document for document in documents if (document["task"], document["detector"]) == ("train", "psd"))
     job |= {"methods": ["ratio"], "report": None, "held_out": "none"}
     inputs = {}
     for kind in ("daq", "tracker"):

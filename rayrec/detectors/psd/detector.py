@@ -1,7 +1,6 @@
 """The bars' side of the detector contract."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 

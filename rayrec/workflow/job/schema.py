@@ -15,7 +15,8 @@ def job_schema() -> Json:
         keys = {"detector": {"const": name}, "task": {"const": task}}
         cases.append({"if": {"properties": keys, "required": list(keys)}, "then": references[model, "validation"]})
     definitions = schema["$defs"]
-    definitions["Input"] = {"anyOf": [{"type": "string"}, definitions["Input"]]}
+    for name in {"Input", "SideTable"} & set(definitions):
+        definitions[name] = {"anyOf": [{"type": "string"}, definitions[name]]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A document of a rayrec job",

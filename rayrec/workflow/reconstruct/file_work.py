@@ -89,19 +89,19 @@ def compare(
             why = f"{match.name} was read without {named_runs(missed)}" if missed else FORCED
             work = replace(work, state="outdated", why=why)
         else:
-            state, why = _judge(work, wanted, recipes)
+            state, why = _judge(work, wanted, recipes, of_all_runs)
             work = replace(work, state=state, why=why)
         files.append(work)
     return files
 
 
-def _judge(work: FileWork, wanted: Mark, recipes: Recipes) -> tuple[State, str]:
+def _judge(work: FileWork, wanted: Mark, recipes: Recipes, of_all_runs: str) -> tuple[State, str]:
     had = work.held.finished
     if had is None:
         return "new", ""
     why = joined(
         f"the input {work.match.name} changed" if had.input != wanted.input else "",
-        SIDE_FILE_CHANGED if had.conditions != wanted.conditions else "",
+        SIDE_FILE_CHANGED if had.conditions not in (wanted.conditions, of_all_runs) else "",
         recipes.changes(had.recipe, None if wanted.recipe == work.mixed_recipe else work.match.run),
     )
     return "outdated", why or "an output file is missing or was changed"
