@@ -61,7 +61,7 @@ def test_it_contacts_nobody_and_prints_no_log(lab, command, monkeypatch):
     home.mkdir()
     strace = ["strace", "-f", "--seccomp-bpf", "-o", str(trace), "-e", "trace=connect,bind,sendto,sendmmsg"]
     status, text = command.run("submit", job, prefix=[*namespace, *strace], HOME=str(home))
-    assert (status, len(text.splitlines())) == (0, 6), text
+    assert (status, len(text.splitlines())) == (0, 7), text
 
     calls = re.findall(r'(\w+)\(.*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text())
     assert len(calls) > 50

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Literal
 
 from rayrec.core.redact import redact_json
-from rayrec.core.runs import RunRanges
+from rayrec.core.runs import RunRanges, WantedRuns
 from rayrec.io.storage.publish import check_format, has_ended, read_json, write_bytes, write_json
 from rayrec.io.storage.urls import list_files, remove, stat
 
@@ -60,8 +60,9 @@ class Submission:
     def is_live(self) -> bool:
         return self.state in ("running", "waiting")
 
-    def covers(self, run: int | None) -> bool:
-        return self.runs is None or run is None or bool(self.runs and run in RunRanges.parse(self.runs))
+    @cached_property
+    def taken_on(self) -> WantedRuns:
+        return WantedRuns(None if self.runs is None else RunRanges.parse(self.runs) if self.runs else RunRanges(()))
 
 
 class History:

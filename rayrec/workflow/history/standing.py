@@ -29,7 +29,7 @@ def standing(plan: Plan, with_submissions: bool) -> Status:
     history = History(status.target)
     live = history.live()
     submissions = live + [last for last in history.last(1) if last.state in ("cancelled", "dead")]
-    runs = [_taken_on(run, [each for each in submissions if each.covers(run.run)]) for run in status.runs]
+    runs = [_taken_on(run, [each for each in submissions if run.run in each.taken_on]) for run in status.runs]
     if live:  # Whatever its runs say: it may be writing the report, or trying failed files again.
         return replace(_taken_on(replace(status, state="new", why=""), live), runs=runs)
     return replace(_taken_on(status, submissions), runs=runs)

@@ -46,6 +46,8 @@ def reconstruct(plan: ReconstructPlan, context: Context) -> Result:
     if archived := {run.run: plan.archived[run.run] for run in plan.status.runs if run.run in plan.archived}:
         result.summary.append(f"{len(archived):,} run{'s have' if len(archived) > 1 else ' has'} archived inputs")
         result.warnings[:0] = stale_warnings(archived)
+    if skipped := sum(run.state == "skipped" for run in plan.status.runs):
+        result.summary.append(f"{skipped:,} run{'s are' if skipped > 1 else ' is'} left out by `runs` or `skip_runs`")
     if holdings is None:
         return result
     try:
