@@ -121,7 +121,8 @@ def _draw_points(axes: "Axes", points: dict[str, list[Json]], x: list[int], quan
     for k, (name, own) in enumerate(points.items()):
         values, errors = (factor * np.array([p[key] for p in own], float) for key in (quantity, f"{quantity}_error"))
         shift = 0.12 * (k - (len(points) - 1) / 2)
-        axes.errorbar(np.add(x, shift), values, errors, fmt="o", ms=3.5, color=f"C{k}", label=name)
+        above = np.minimum(errors, 100 - values) if quantity == "efficiency" else errors
+        axes.errorbar(np.add(x, shift), values, [np.minimum(errors, values), above], fmt="o", ms=3.5, color=f"C{k}", label=name)
     axes.set(ylabel=heading.capitalize(), xlim=(x[0] - 0.5, x[-1] + 0.5))
 
 
@@ -143,4 +144,4 @@ def _draw_scan(scans: dict[str, list[Json]], figure: "Figure") -> None:
     for axes, quantity in zip(figure.subplots(1, 2), ("efficiency", "fakes_per_sector"), strict=True):
         _draw_points(axes, scans, x, quantity)
         axes.set(xlabel="Events laid over each other", xticks=x)
-    axes.legend(axes.containers, list(scans))
+    axes.legend(axes.containers, list(scans), loc="upper left")
