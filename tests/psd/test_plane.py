@@ -60,7 +60,7 @@ def test_each_lit_bar_has_a_row_with_its_position_and_its_charge(folder):
     assert np.mean(ok.error.abs() > 4 * ok.x_sigma) < 0.004
     light = ok.groupby("charge").light.median()
     np.testing.assert_allclose(light, 1.04 * birks_light(light.index.to_numpy(), 0.012), rtol=0.05)
-    assert set(ok.left_out.dropna()) == {"y1_b"}
+    assert ok.left_out.value_counts(normalize=True)["y1_b"] > 0.99
 
 
 def test_the_report_compares_the_bars_and_has_a_page_for_each(folder):

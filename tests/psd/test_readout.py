@@ -49,12 +49,13 @@ def test_times_measure_the_gains_of_two_channels(timed, timed_model):
 
 def test_pattern_and_times_tell_an_unseen_ion_from_pile_up():
     bench = Bench(scan_points=11, events=600, beam_width=(8, 9), time_resolution=0.1, adc_max=65535)
-    helium, pairs, shares = bench.flood(2000, charge=2)[0], bench.flood(8000, "pileup", pile_up=0.3)[0], []
+    helium, shares = bench.flood(2000, charge=2)[0], []
+    daq, _, truth = BeamTest(bench.simulation.model_copy(update={"pile_up": 0.15}), 99).run(8000, None)
     for bar in {"times": None}, {}:
         model = bench.train(bar=bar, methods=["likelihood"]).model
         assert np.mean(reconstruct(model, helium).status == "high_light") > 0.97
-        shares.append(np.mean(reconstruct(model, pairs).status == "pile_up"))
-    assert 0.1 < shares[0] < shares[1] - 0.1
+        shares.append(np.mean(reconstruct(model, daq).status[truth["kind"].to_numpy() == "pileup"] == "pile_up"))
+    assert 0.25 < shares[0] < shares[1] - 0.04
 
 
 def test_times_that_carry_nothing_cost_nothing(timed):

@@ -4,6 +4,7 @@ import pytest
 from rayrec.detectors.psd.calibration.curves import interpolate, smooth
 from rayrec.detectors.psd.calibration.spectrum import bright_limit
 from rayrec.detectors.psd.drift.channel_faults import find_faults
+from rayrec.detectors.psd.inputs.readout import signals_from
 from rayrec.detectors.psd.statistics import Peak, fit_peak, gaussian_core
 
 
@@ -55,4 +56,5 @@ def test_coarse_or_repeated_readings_are_not_stuck_or_clipped(random):
         np.tile(random.normal(size=100), 500),
         random.poisson(50, 99_999),
     ):
-        assert find_faults(readings.astype(np.float32), 0, 0, np.float32([np.inf])) is None
+        signals, zero = signals_from([readings.astype(np.float32)], [0], 1), np.zeros(1, np.float32)
+        assert find_faults(*signals, zero, zero, np.float32([[np.inf]])) is None

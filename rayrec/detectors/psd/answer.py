@@ -1,6 +1,6 @@
 """What goes into every method, and what comes out: the hits of one bar, and a position, error and status for each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Self
 
@@ -62,10 +62,20 @@ class Hits:
         return np.ones(self.signals.shape, bool) if self.faults is None else np.asarray(self.faults == 0)
 
     @property
+    def damaged(self) -> Array:
+        """The events that have a fault."""
+        return np.zeros(0, np.intp) if self.faults is None else np.flatnonzero(np.bitwise_or.reduce(self.faults) != 0)
+
+    @property
+    def unstuck(self) -> Array:
+        """The signals, with those of stuck channels as 0."""
+        if self.faults is None or self.faults.max(initial=0) < Status.stuck_channel:
+            return self.signals
+        return np.asarray(self.signals * (self.faults != np.int8(Status.stuck_channel)))
+
+    @property
     def total(self) -> Array:
-        """The sum of each event's signals, without those of stuck channels."""
-        signals = self.signals if self.faults is None else self.signals * (self.faults != Status.stuck_channel)
-        return np.asarray(signals.sum(axis=0))
+        return np.asarray(self.unstuck.sum(axis=0))
 
     def corrected(self, gains: Array) -> Self:
         column = np.asarray(gains, np.float32).reshape(-1, 1)
@@ -88,20 +98,21 @@ class Answer:
     light: Array
     """Corrected for x. 1 is the most probable of a singly charged particle."""
     status: Array
-    faults: Array | None = None
-    """As in `Hits`, with any that the events themselves showed."""
+    damage: list[tuple[Array, Array]] = field(default_factory=list)
+    """Pairs of some events that had channels left out, and their `Hits.faults`. No event is in two."""
 
     @classmethod
     def blank(cls, events: int, status: Status = Status.no_signal) -> Self:
-        x, sigma, light = np.zeros((3, events), np.float32)
+        x, sigma, light = np.empty((3, events), np.float32)
         return cls(x, sigma, light, np.full(events, status, np.int8))
+
+    def __getitem__(self, events: slice | Array) -> "Answer":
+        """Without the `damage`."""
+        return Answer(self.x[events], self.sigma[events], self.light[events], self.status[events])
 
     def put(self, events: slice | Array, part: "Answer") -> None:
         self.x[events], self.sigma[events] = part.x, part.sigma
         self.light[events], self.status[events] = part.light, part.status
-        if part.faults is not None:
-            self.faults = np.zeros((len(part.faults), len(self.x)), np.int8) if self.faults is None else self.faults
-            self.faults[:, events] = part.faults
 
     def flag(self, status: Status | Array, where: Array | bool = True) -> None:
         np.maximum(self.status, np.asarray(status, np.int8), out=self.status, where=where)

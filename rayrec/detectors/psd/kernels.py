@@ -10,28 +10,54 @@ from rayrec.networks.vector_math import exp, kernel, log
 
 LEAST_LIGHT = float32(1e-12)
 CELL = 32
+SPIKES, SPIKE_FACTOR, SPIKE_EXCESS = 3, 3, 7
 STATUSES = len(Status)
 
 
 @kernel
-def fill_signals(readings: Array, pedestal: float32, polarity: float32, signals: Array) -> None:
-    """Of one channel. A channel that a zero-suppressed event does not list had no signal."""
+def fill_signals(readings: Array, pedestal: float32, factor: float32, signals: Array) -> None:
+    """Of one channel: (reading − pedestal) · factor, or 0 where a zero-suppressed event does not list the channel."""
     for event in range(len(signals)):
-        signals[event] = float32(0) if readings[event] == float32(ABSENT) else polarity * (readings[event] - pedestal)
+        signals[event] = float32(0) if readings[event] == float32(ABSENT) else (readings[event] - pedestal) * factor
 
 
 @kernel
-def cell_limits(signals: Array) -> Array:
-    """The least and the most of one channel's signals in each whole CELL of events, with negative ones taken as 0."""
-    bits = signals.view(np.int32)  # They are in the order of the positive floats, and LLVM vectorises their minimum.
-    limits = np.empty((2, len(signals) // CELL), np.int32)
+def fill_cells(signals: Array, size: int, cells: Array) -> None:
+    """The least and the most of one channel's signals in each cell of `size` events, with negative ones as 0."""
+    # A positive float's bits are in its order, and LLVM vectorises their minimum.
+    bits, limits = signals.view(np.int32), cells.view(np.int32)
     for cell in range(limits.shape[1]):
         least, most = np.int32(2**31 - 1), np.int32(0)
-        for event in range(CELL):
-            value = bits[np.uintp(cell * CELL + event)]
+        for step in range(min(size, len(bits) - cell * size)):
+            value = bits[np.uintp(cell * size + step)]
             least, most = min(least, value), max(most, value)
         limits[0, cell], limits[1, cell] = max(least, np.int32(0)), most
-    return limits.view(float32)
+
+
+@kernel
+def commonest(rising: Array, floors: Array) -> Array:
+    """For each row of sorted values, up to SPIKES above its floor that are far commoner than those near them, or 0."""
+    found, starts = np.zeros((len(rising), SPIKES), float32), np.empty(rising.shape[1] + 1, np.int64)
+    for row, values in enumerate(rising):
+        distinct, sizes = 1, np.zeros(SPIKES, np.int64)
+        starts[0] = 0
+        for place in range(1, len(values)):
+            starts[distinct] = place
+            distinct += values[place] != values[place - 1]
+        starts[distinct] = len(values)
+        for own in range(distinct):
+            count, beside = starts[own + 1] - starts[own], 0
+            if count < SPIKE_EXCESS:
+                continue
+            for other in range(max(own - 2, 0), min(own + 3, distinct)):
+                beside = beside if other == own else max(beside, starts[other + 1] - starts[other])
+            if (
+                count >= SPIKE_FACTOR * beside + SPIKE_EXCESS
+                and count > sizes.min()
+                and values[starts[own]] > floors[row]
+            ):
+                found[row, sizes.argmin()], sizes[sizes.argmin()] = values[starts[own]], count
+    return found
 
 
 @kernel
@@ -95,34 +121,34 @@ def misfit(features: Array, x: Array, constants: Array, means: Array, inverse_wi
 def statuses(signals: Array, thresholds: Array, fit: tuple[Array, Array, Array], usual: Array, limits: Array) -> Array:
     """`fit` is x, chi2 and the excess. `usual` has rows of the least and most excess of single particles.
 
-    `limits` are the most chi2, the least and most x, the least total signal, and whether a pattern can be odd.
+    `limits` are the most chi2; that of a bright event; the least and most x; the least total signal; and whether a
+    pattern can be odd.
     """
-    (x, chi2, excess), (most_chi2, first, last, least_total, can_be_odd) = fit, limits
-    total, (silent, is_usual) = np.zeros(len(x), float32), np.zeros((2, len(x)), np.int32)
+    (x, chi2, excess), (most_chi2, most_bright_chi2, first, last, least_total, can_be_odd) = fit, limits
+    total, silent, is_usual = np.zeros(len(x), float32), np.zeros(len(x), np.int32), np.zeros(len(x), np.bool_)
     for channel in range(len(signals)):
         signal, threshold = signals[channel], thresholds[channel]
         for event in range(len(x)):
             total[event] += signal[event]
             silent[event] += signal[event] <= threshold
-    for least, most in usual:
+    for window in range(len(usual)):
+        least, most = usual[window, 0], usual[window, 1]
         for event in range(len(x)):
             is_usual[event] |= (excess[event] >= least) & (excess[event] <= most)
-    when_odd = np.int8(Status.odd_pattern.value if can_be_odd else Status.out_of_range.value)
-    when_bright_and_odd = np.int8(Status.pile_up.value if can_be_odd else Status.high_light.value)
+    when_odd = Status.odd_pattern.value if can_be_odd else Status.out_of_range.value
+    when_bright_and_odd = Status.pile_up.value if can_be_odd else Status.high_light.value
     half, dimmest, found = np.int32(len(signals) // 2), usual[0, 0], np.empty(len(x), np.int8)
-    for event in range(len(x)):
-        is_odd = not chi2[event] <= most_chi2
-        status = when_odd if is_odd else np.int8(Status.ok.value)
-        status = np.int8(Status.out_of_range.value) if (x[event] < first) | (x[event] > last) else status
-        when_bright = when_bright_and_odd if is_odd else np.int8(Status.high_light.value)
-        when_unusual = np.int8(Status.low_light.value) if excess[event] < dimmest else when_bright
-        status = status if is_usual[event] else when_unusual
-        fits = status == Status.ok.value
-        when_silent = np.int8(Status.weak_channel.value) if fits else np.int8(Status.dead_channel.value)
-        status = when_silent if silent[event] > 0 else status
-        empty = (total[event] <= least_total) | (silent[event] > half)
-        status = np.int8(Status.no_signal.value) if empty else status
-        found[event] = status if abs(total[event]) < float32(np.inf) else np.int8(Status.invalid_input.value)
+    for event in range(len(x)):  # Each value is loaded first, so that the choices need no branches.
+        place, misfit, light, signal, quiet = x[event], chi2[event], excess[event], total[event], silent[event]
+        status = np.int8(Status.ok.value if misfit <= most_chi2 else when_odd)
+        status = np.int8(Status.out_of_range.value if (place < first) | (place > last) else status)
+        unusual = np.int8(when_bright_and_odd if misfit > most_bright_chi2 else Status.high_light.value)
+        unusual = np.int8(Status.low_light.value if light < dimmest else unusual)
+        status = np.int8(status if is_usual[event] else unusual)
+        when_silent = np.int8(Status.dead_channel.value if status else Status.weak_channel.value)
+        status = np.int8(when_silent if quiet > 0 else status)
+        status = np.int8(Status.no_signal.value if (signal <= least_total) | (quiet > half) else status)
+        found[event] = status if abs(signal) < float32(np.inf) else np.int8(Status.invalid_input.value)
     return found
 
 

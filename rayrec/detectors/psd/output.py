@@ -21,6 +21,7 @@ SCHEMA = pa.schema(
         described("left_out", _NAMES, "The channels that were dead, stuck or clipped, and not used; null for none"),
     ]
 )
+_STATUSES = [status.name for status in Status]
 _BAR = described("bar", _NAMES, "The bar's name in the channel map", nullable=False)
 
 
@@ -44,7 +45,7 @@ def output_rows(plane: Plane, events: Array, rows_by_bar: list[Array], answers: 
 def _table(events: Array, answer: Answer, left_out: Array, names: list[str]) -> pa.Table:
     answered = answer.status < np.int8(Status.dead_channel)
     x, sigma, light = (to_arrow(values, answered) for values in (answer.x, answer.sigma, answer.light))
-    status, left = _named(answer.status, [status.name for status in Status]), _named(left_out, names, left_out >= 0)
+    status, left = _named(answer.status, _STATUSES), _named(left_out, names, left_out >= 0)
     return pa.Table.from_arrays([to_arrow(events), x, sigma, status, light, left], schema=SCHEMA)
 
 
@@ -55,8 +56,8 @@ def _named(codes: Array, names: list[str], valid: Array | None = None) -> pa.Arr
 def _left_out(bar: Bar, answer: Answer, names: list[str]) -> Array:
     """Each event's place in `names`, to which this adds its lists of channels; -1 where none was left out."""
     codes = np.full(len(answer.x), -1, np.int32)
-    if answer.faults is not None and len(damaged := np.flatnonzero(answer.faults.any(axis=0))):
-        is_out = answer.faults[:, damaged] > 0
+    for damaged, faults in answer.damage:
+        is_out = faults > 0
         bits = np.ascontiguousarray(np.packbits(is_out, axis=0).T)
         keys = bits[:, 0] if bits.shape[1] == 1 else bits.view(f"V{bits.shape[1]}")[:, 0]
         _, first, kind = np.unique(keys, return_index=True, return_inverse=True)

@@ -21,9 +21,6 @@ from rayrec.detectors.psd.plane import Plane, model_of
 from rayrec.detectors.psd.quality.tally import bar_tally, plane_counts
 from rayrec.io.buffers import to_arrow, to_numpy
 
-BLOCK = 16_000
-"""Events per pass, so that the intermediate arrays stay in cache."""
-GPU_BLOCK = 262_144
 SHUFFLED_SHARE = 0.1
 """Where more of the event numbers than this fall, the rows are not in the order in which they were taken."""
 
@@ -61,7 +58,7 @@ class PlaneReconstructor:
         self.bars = []
         for bar in self.plane.bars:
             own = model_of(model, bar)
-            follower = DriftFollower(locator(own, method, device), GPU_BLOCK if device else BLOCK) if own.fits else None
+            follower = DriftFollower(locator(own, method, device)) if own.fits else None
             self.bars.append(_BarReconstructor(bar, own.calibration, follower))
 
     def __call__(self, run: int, table: pa.Table) -> tuple[pa.Table, Tally]:

@@ -10,7 +10,7 @@ LINEAR_UP_TO = 0.75
 """Of the high gain's highest signal. An amplifier bends before it clips, so the low gain takes over here."""
 OUTLIER_MEDIANS = 8
 FEWEST_PAIRS = 20
-MOST_PAIRS = 5000
+MOST_PAIRS = 1000
 
 
 def overlap_sums(signals: Array, low: Array) -> Array:
@@ -44,10 +44,12 @@ def fit_range(sums: Sequence[Array], highest_signal: float) -> Json | None:
     return {"ratio": float(1 / slope), "pedestal": float(pedestal), "switch": LINEAR_UP_TO * highest_signal}
 
 
-def pedestal_now(gain_range: Json, signals: Array, low: Array) -> float:
+def pedestal_now(gain_range: Json, signals: Array, low: Array, sound: Array) -> float:
     """The low gain's pedestal: training's, unless these events show clearly that it has moved."""
     step = len(low) // MOST_PAIRS + 1
-    rest = (low[::step] - signals[::step] / gain_range["ratio"])[signals[::step] < gain_range["switch"]]
+    rest = (low[::step] - signals[::step] / gain_range["ratio"])[
+        (signals[::step] < gain_range["switch"]) & sound[::step]
+    ]
     if len(rest := rest[np.isfinite(rest)]) < FEWEST_PAIRS:
         return float(gain_range["pedestal"])
     off = abs(rest - np.median(rest))

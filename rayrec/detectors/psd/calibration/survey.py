@@ -10,7 +10,7 @@ from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.calibration.gain_ranges import overlap_sums
 from rayrec.detectors.psd.inputs.channel_map import training_plane
 from rayrec.detectors.psd.inputs.conditions import FEWEST_FOR_NOISE, known_of
-from rayrec.detectors.psd.inputs.readout import readings_of, signals_in
+from rayrec.detectors.psd.inputs.readout import readings_of, signals_from
 from rayrec.detectors.psd.inputs.runs import Run, load_run
 from rayrec.detectors.psd.settings import BarTrain
 from rayrec.detectors.psd.statistics import centre_and_width
@@ -35,7 +35,7 @@ def survey(settings: BarTrain, conditions: Conditions, run: int, tables: Tables)
 
 def _summarise_bar(bar: Bar, daq: pa.Table, pedestals: Json) -> dict[int, Arrays]:
     """By the polarity of the pulses. Where they might be negative, it has both."""
-    signals = signals_in(daq, list(bar.names), pedestals["level"], 1)
+    signals = signals_from([readings_of(daq, name) for name in bar.names], pedestals["level"], 1)[0]
     if not (finite := np.isfinite(signals).all(axis=0)).any():
         return {}
     daq, signals = daq.filter(finite), signals[:, finite].astype(np.float64)

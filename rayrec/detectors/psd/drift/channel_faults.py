@@ -1,4 +1,9 @@
-"""Faults that no single event shows: a channel that is stuck, or that clips, can read a perfectly likely value."""
+"""Faults that no single event shows: a channel that is stuck, or that clips, can read a perfectly likely value.
+
+Both show in the least and the most signal of each cell of neighbouring events, which are far fewer than the signals.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,70 +18,79 @@ FEWEST_REPEATS = 8
 CONTRAST = 4
 """How many times as often as the values beside it, so that neither a coarse ADC nor repeated rows look like a fault."""
 SAMPLE = 1024
-MOST_SPIKES = 3
 CEILING_IN_CELLS = 0.75
 """A ceiling is the highest signal in at least this share of the cells that have it."""
 
 
-def find_faults(signals: Array, floor: float, noise: float, ceilings: Array) -> Array | None:
-    """For one channel's signals in the order of their events: 0, `saturated` or `stuck_channel`; None if all are sound.
+def find_faults(signals: Array, cells: Array, floors: Array, noise: Array, ceilings: Array) -> Array | None:
+    """For signals in the order of their events, `Hits.faults`. `cells` is as `fill_cells` gives it, by channel.
 
-    Signals up to `floor` are silence. The first of `ceilings` is a known one; the others count if they are hit exactly.
+    Signals up to a channel's floor are silence. The first of its `ceilings` is known; the others count if hit exactly.
     """
-    from rayrec.detectors.psd.kernels import CELL, cell_limits
+    from rayrec.detectors.psd.kernels import CELL, commonest
 
-    least, most = cell_limits(signals)
-    tops = np.r_[most, signals[len(most) * CELL :]]
-    found = [(signals >= ceilings[0], Status.saturated)] if not (tops < ceilings[0]).all() else []
-    reached = ceilings[1:][ceilings[1:] <= np.fmax.reduce(tops, initial=0)]
-    found += [(signals == ceiling, Status.saturated) for ceiling in reached if ceiling in tops or np.isnan(most).any()]
-    sample = signals[:: len(signals) // SAMPLE | 1]
-    for value in {*_commonest(most[most > floor]), *_commonest(sample[sample > floor])}:
-        if _stands_out(signals, equal := signals == value, value, np.flatnonzero(most == value) * CELL):
-            cells = equal[: len(most) * CELL].reshape(-1, CELL).any(axis=1)
-            is_top = np.mean(most[cells] == value) > CEILING_IN_CELLS if cells.any() else value == tops.max()
-            found.append((equal, Status.saturated if is_top and not equal.all() else Status.stuck_channel))
-    room = np.clip(STILL_NOISES * noise, STILL_SHARE[0] * least, STILL_SHARE[1] * least)
-    still = np.flatnonzero((least > floor) & (most - least <= room) & (least < ceilings[0]))
-    if len(still := _without_ramps(signals, still, CELL)):
-        found.append((_near_still_cells(signals, still, least - room / 2, most + room / 2, CELL), Status.stuck_channel))
-    return np.max([where * np.int8(fault) for where, fault in found], axis=0) if found else None
-
-
-def _commonest(values: Array) -> list[float]:
-    """The few values, if any, that are much commoner than their neighbours."""
-    distinct, counts = np.unique(values, return_counts=True)
-    beside = np.maximum(np.r_[1, counts[:-1]], np.r_[counts[1:], 1]) if len(counts) else counts
-    odd = np.flatnonzero(counts > 2 * beside + 3 * np.sqrt(beside))
-    return list(distinct[odd[np.argsort(-counts[odd], kind="stable")[:MOST_SPIKES]]])
+    if not signals.size:
+        return None
+    least, most, faults = cells[:, 0], cells[:, 1], None
+    room = np.minimum(np.maximum(STILL_NOISES * noise[:, None], STILL_SHARE[0] * least), STILL_SHARE[1] * least)
+    is_still = (most - least <= room) & (least > floors[:, None]) & (least < ceilings[:, :1])
+    is_still[:, signals.shape[1] // CELL :] = False  # The last cell may be short.
+    sample = signals[:, :: signals.shape[1] // SAMPLE | 1]
+    spikes = np.hstack([commonest(np.sort(values), floors) for values in (most, sample)])
+    is_high = ~(most < ceilings.min(axis=1, keepdims=True))
+    for channel in np.flatnonzero((is_still | is_high).any(axis=1) | spikes.any(axis=1)):
+        own = _Channel(signals[channel], least[channel], most[channel], CELL)
+        found = [
+            (own.at_ceilings(np.flatnonzero(is_high[channel]), ceilings[channel]), Status.saturated),
+            *own.at_spikes({*spikes[channel]} - {0, ceilings[channel, 0]}),
+            (own.stuck_in(np.flatnonzero(is_still[channel]), room[channel]), Status.stuck_channel),
+        ]
+        for events, fault in (each for each in found if len(each[0])):
+            faults = np.zeros(signals.shape, np.int8) if faults is None else faults
+            faults[channel, events] = np.maximum(faults[channel, events], fault)
+    return faults
 
 
-def _stands_out(signals: Array, equal: Array, value: float, as_top: Array) -> bool:
-    """Among all the signals, or among those of the stretch in which it is often a cell's highest."""
-    stretches = [slice(None)]
-    if len(as_top) >= FEWEST_REPEATS // 2:
-        stretches.append(slice(as_top[len(as_top) // 5], as_top[-1 - len(as_top) // 5]))
-    for own in stretches:
-        near = signals[own][abs(signals[own] - value) <= value / 4]
-        below, above = near[near < value], near[near > value]
-        beside = np.count_nonzero(below == below.max(initial=0)), np.count_nonzero(above == above.min(initial=np.inf))
-        others = np.unique(signals[own][:SAMPLE], return_counts=True)[1]
-        repeats = np.median(others) * len(signals[own]) / others.sum() if len(others) > 1 and not any(beside) else 0
-        if np.count_nonzero(equal[own]) >= CONTRAST * max(*beside, repeats) + FEWEST_REPEATS:
-            return True
-    return False
+class _Channel:
+    """Each of its searches gives events."""
 
+    def __init__(self, signals: Array, least: Array, most: Array, cell: int) -> None:
+        self.signals, self.least, self.most, self.cell = signals, least, most, cell
 
-def _without_ramps(signals: Array, cells: Array, size: int) -> Array:
-    """A table that was sorted by this channel, or made up to draw a curve, also changes slowly."""
-    steps = np.diff(signals[cells[:, None] * size + np.arange(size)], axis=1)
-    return np.asarray(cells[(steps > 0).any(axis=1) == (steps < 0).any(axis=1)])
+    def _events(self, cells: Array) -> Array:
+        """[cell, event]"""
+        return np.asarray((cells[:, None] * self.cell + np.arange(self.cell)).clip(0, len(self.signals) - 1))
 
+    def at_ceilings(self, cells: Array, ceilings: Array) -> Array:
+        signals = self.signals[events := self._events(cells)]
+        return np.asarray(events[(signals >= ceilings[0]) | (signals[..., None] == ceilings[1:]).any(axis=-1)])
 
-def _near_still_cells(signals: Array, cells: Array, least: Array, most: Array, size: int) -> Array:
-    """A fault starts and ends inside the cells beside those that it fills."""
-    stuck = np.zeros(len(signals), bool)
-    for step in (-1, 0, 1):
-        events = ((cells[:, None] + step) * size + np.arange(size)).clip(0, len(signals) - 1)
-        stuck[events[(signals[events] >= least[cells, None]) & (signals[events] <= most[cells, None])]] = True
-    return stuck
+    def at_spikes(self, values: set[float]) -> Iterator[tuple[Array, Status]]:
+        for value in filter(self._stands_out, values):
+            events = np.flatnonzero(self.signals == value)
+            is_top = np.mean(self.most[np.unique(events // self.cell)] == value) > CEILING_IN_CELLS
+            yield events, Status.saturated if is_top and len(events) < len(self.signals) else Status.stuck_channel
+
+    def _stands_out(self, value: float) -> bool:
+        """Among all the signals, or among those of the stretch in which it is often a cell's highest."""
+        stretches, as_top = [self.signals], np.flatnonzero(self.most == value) * self.cell
+        if len(as_top) >= FEWEST_REPEATS // 2:
+            stretches.append(self.signals[as_top[len(as_top) // 5] : as_top[-1 - len(as_top) // 5]])
+        for signals in stretches:
+            values, counts = np.unique(signals, return_counts=True)
+            if len(place := np.flatnonzero(values == value)):
+                beside = np.r_[0, counts, 0][place[0] + np.array([0, 2])].max()
+                if counts[place[0]] >= CONTRAST * beside + FEWEST_REPEATS:
+                    return True
+        return False
+
+    def stuck_in(self, cells: Array, room: Array) -> Array:
+        """A fault starts and ends inside the cells beside those that it fills."""
+        if not len(cells):
+            return cells
+        # A table that was sorted by this channel, or made up to draw a curve, also changes slowly.
+        steps = np.diff(self.signals[self._events(cells)], axis=1)
+        cells = cells[(steps > 0).any(axis=1) == (steps < 0).any(axis=1)]
+        events = np.hstack([self._events(cells + step) for step in (-1, 0, 1)])
+        lowest, highest = (self.least - room / 2)[cells, None], (self.most + room / 2)[cells, None]
+        return np.asarray(events[(self.signals[events] >= lowest) & (self.signals[events] <= highest)])

@@ -13,8 +13,8 @@ from rayrec.detectors.psd.drift.state import Correction, State, Stretch
 from rayrec.detectors.psd.drift.steps import find_steps
 from rayrec.detectors.psd.methods.locator import SOUND_ENOUGH, Locator
 
-STEP_EVENTS = 32_768
-CHECK_EVENTS, FIT_EVENTS = 1500, 6000
+STEP_EVENTS = 16_400
+CHECK_EVENTS, FIT_EVENTS = 1200, 6000
 """The most events that are searched for steps; that show whether gains have changed; and that then measure them."""
 DIMMEST = 0.2
 """Events with less than this share of the usual light say too little."""
@@ -23,19 +23,16 @@ MOST_WIDTHS = 2.0
 
 
 class DriftFollower:
-    def __init__(self, locator: Locator, block: int) -> None:
-        """`block` events are located at a time."""
-        self.locator, self.posterior, self.block = locator, locator.posterior, block
+    def __init__(self, locator: Locator) -> None:
+        self.locator, self.posterior = locator, locator.posterior
         self.fitter, light = GainFitter(locator.posterior), locator.light
         usual = (light.amplitudes(self.posterior.nodes)[0] ** 2 / light.scale).sum(axis=0)
         self.least_total = np.float32(max(DIMMEST * usual.min(), locator.least_total))
 
     def stretches(self, hits: Hits, true_x: Array | None, pedestals: Array) -> list[Stretch]:
         """The hits are in the order of their events. `true_x` is from a tracker, and NaN where that has no track."""
-        total = hits.total
-        lit = np.flatnonzero((total > self.least_total) & (total < np.inf))
-        lit = lit[:: len(lit) // STEP_EVENTS + 1]
-        sample, sample_x = hits[lit], None if true_x is None else true_x[lit]
+        lit, sample = self._sample(hits)
+        sample_x = None if true_x is None else true_x[lit]
         steps = find_steps(self._features(sample))
         starts, stops = [0, *(step.latest for step in steps)], [*(step.earliest for step in steps), len(lit)]
         found, last_sound = list[Stretch](), None
@@ -50,12 +47,23 @@ class DriftFollower:
             found.append(Stretch(rows, state))
         return _with_gaps_filled(found, hits)
 
+    def _sample(self, hits: Hits) -> tuple[Array, Hits]:
+        """Evenly spaced events that have enough light. All are searched only where most have none."""
+        for step in (-(-len(hits) // STEP_EVENTS) or 1, 1):
+            total = (spaced := hits[np.arange(0, len(hits), step)] if step > 1 else hits).total
+            if (
+                len(lit := np.flatnonzero((total > self.least_total) & (total < np.inf))) > STEP_EVENTS // 4
+                or step == 1
+            ):
+                break
+        lit = lit[:: len(lit) // STEP_EVENTS + 1]
+        return lit * step, spaced[lit]
+
     def _is_swap_between(self, before: Hits, after: Hits, pedestals: Array) -> bool:
         return swaps.is_swap_between(self.posterior.bar, self.locator.light, self._features, before, after, pedestals)
 
     def _features(self, hits: Hits) -> Array:
-        signals = hits.signals if hits.faults is None else hits.signals * (hits.faults != Status.stuck_channel)
-        features = self.locator.light.features(signals)
+        features = self.locator.light.features(hits.unstuck)
         if len(peaks := self.locator.spectrum.peaks) > 1:  # Among ions, a change shows in the distance from a peak.
             excess = features[-1] - self.locator.light.means[-1].mean()
             features[-1] = excess - peaks[self.locator.spectrum.nearest(excess)]
@@ -96,21 +104,15 @@ class DriftFollower:
     def locate(self, hits: Hits, stretches: list[Stretch]) -> Answer:
         answer = Answer.blank(len(hits))
         for stretch in stretches:
-            state, correction = stretch.state, stretch.state.correction
-            errors = (
-                self._shift_errors(state, correction) if correction.covariance.any() or correction.shift_error else None
-            )
-            for start in range(stretch.rows.start, stretch.rows.stop, self.block):
-                rows = slice(start, min(start + self.block, stretch.rows.stop))
-                own = hits[rows].corrected(np.exp(correction.log_gains)).with_faults(state.faults)
-                part = self.locator(own if state.has_times else replace(own, times=None))
-                if errors is not None:
-                    nodes = self.posterior.nodes
-                    node = np.rint((part.x - np.float32(nodes[0])) / np.float32(nodes[1] - nodes[0])).astype(np.intp)
-                    part.sigma = np.sqrt(part.sigma**2 + errors.take(node, mode="clip") ** 2)
-                if state.status != Status.ok:
-                    part.flag(state.status)
-                answer.put(rows, part)
+            state, correction, part = stretch.state, stretch.state.correction, answer[stretch.rows]
+            own = hits[stretch.rows].with_faults(state.faults)
+            self.locator(own if state.has_times else replace(own, times=None), np.exp(correction.log_gains), part)
+            if correction.covariance.any() or correction.shift_error:
+                errors = self._shift_errors(state, correction).take(self.posterior.node_of(part.x), mode="clip")
+                np.sqrt(part.sigma**2 + errors**2, out=part.sigma)
+            if state.status != Status.ok:
+                part.flag(state.status)
+            answer.damage += [(events + stretch.rows.start, faults) for events, faults in part.damage]
         return answer
 
     def _shift_errors(self, state: State, correction: Correction) -> Array:

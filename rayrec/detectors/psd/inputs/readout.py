@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from rayrec.core.arrays import Array, Json
 from rayrec.detectors.psd.answer import Hits, Status
-from rayrec.detectors.psd.bar import Bar, thresholds
+from rayrec.detectors.psd.bar import Bar, as_column, thresholds
 from rayrec.detectors.psd.calibration.gain_ranges import pedestal_now
 from rayrec.detectors.psd.drift.channel_faults import find_faults
 from rayrec.io.buffers import to_numpy
 
 FULL_SCALES = 2.0 ** np.arange(8, 25) - 1
+SILENT_NOISES = 3
 NO_TIMES = (-999, -9999)
 """What DAQs commonly write for no time, besides any value that training found."""
 NO_TIMES_IF_ALL = (0, -1)
@@ -23,34 +24,34 @@ def readings_of(table: pa.Table, name: str) -> Array:
     return table[name].to_numpy() if table[name].null_count else to_numpy(table[name])
 
 
-def signals_in(table: pa.Table, names: list[str], pedestals: Array, polarity: float) -> Array:
-    from rayrec.detectors.psd.kernels import fill_signals
+def signals_from(readings: list[Array], pedestals: Array, factor: float) -> tuple[Array, Array]:
+    """Also the limits of their cells, which `find_faults` takes."""
+    from rayrec.detectors.psd.kernels import CELL, fill_cells, fill_signals
 
-    signals = np.empty((len(names), len(table)), np.float32)
-    for name, pedestal, own in zip(names, pedestals, signals, strict=True):
-        fill_signals(readings_of(table, name), np.float32(pedestal), np.float32(polarity), own)
-    return signals
+    signals = np.empty((len(readings), len(readings[0])), np.float32)
+    cells = np.empty((len(readings), 2, -(-len(readings[0]) // CELL)), np.float32)
+    for channel, own in enumerate(readings):
+        fill_signals(own, np.float32(pedestals[channel]), np.float32(factor), signals[channel])
+        fill_cells(signals[channel], CELL, cells[channel])
+    return signals, cells
 
 
 def read_hits(bar: Bar, calibration: Json, table: pa.Table, known: Json, only_lit: bool) -> tuple[Array | None, Hits]:
     """Also gives their rows in the table, unless those are all. `known` has the pedestals' `level`, and any `gains`."""
-    pedestals, polarity = np.array(known["level"], np.float32), calibration.get("polarity", 1)
-    signals, faults = signals_in(table, list(bar.names), pedestals, polarity), None
-    floors = np.maximum(thresholds(calibration)[:, 0], 3 * np.array(calibration["noise"], np.float32))
-    for channel, own in enumerate(signals):
-        ceilings = _ceilings(calibration["saturation"][channel], calibration["highest_reading"], polarity)
-        ceilings = polarity * (ceilings - pedestals[channel])
-        if (found := find_faults(own, floors[channel], calibration["noise"][channel], ceilings)) is not None:
-            faults = np.zeros(signals.shape, np.int8) if faults is None else faults
-            faults[channel] = found
-    hits, rows = Hits(signals, None, faults), None
+    pedestals, polarity = as_column(known["level"]), calibration.get("polarity", 1)
+    signals, cells = signals_from([readings_of(table, name) for name in bar.names], pedestals[:, 0], polarity)
+    noise = np.array(calibration["noise"], np.float32)
+    floors = np.maximum(thresholds(calibration)[:, 0], SILENT_NOISES * noise)
+    ceilings = (_ceilings(calibration["saturation"], calibration["highest_reading"], polarity) - pedestals) * polarity
+    hits, rows = Hits(signals, None, find_faults(signals, cells, floors, noise, ceilings)), None
     if only_lit:
-        rows = np.flatnonzero(replace(hits, signals=np.nan_to_num(signals)).total > calibration["total_threshold"])
-        hits = hits[rows]
+        if np.isnan(total := hits.total).any():
+            total = replace(hits, signals=np.nan_to_num(signals)).total
+        hits = hits[rows := np.flatnonzero(total > calibration["total_threshold"])]
     for channel, gain_range in enumerate(calibration.get("gain_ranges", ())):
         if gain_range:
             low = readings_of(table, bar.low_gain[bar.names[channel]])
-            hits = _with_low_gain(hits, channel, gain_range, low if rows is None else low[rows])
+            hits = _with_low_gain(hits, channel, gain_range, low if rows is None else low.take(rows))
     if bar.times:
         hits = replace(hits, times=_times(bar, table, rows, calibration["no_times"]))
     if "gains" in known:
@@ -59,23 +60,24 @@ def read_hits(bar: Bar, calibration: Json, table: pa.Table, known: Json, only_li
     return rows, hits
 
 
-def _ceilings(known: float | None, highest: float, polarity: float) -> Array:
+def _ceilings(known: list[float | None], highest: float, polarity: float) -> Array:
     """Training may never have reached the ADC's end, so all ones, or zeros, beyond its highest reading count too."""
     ends = FULL_SCALES if polarity > 0 else np.zeros(1)
-    return np.array([polarity * np.inf if known is None else known, *ends[polarity * ends >= highest]], np.float32)
+    ends = ends[polarity * ends >= highest]
+    return np.array([[polarity * np.inf if own is None else own, *ends] for own in known], np.float32)
 
 
 def _with_low_gain(hits: Hits, channel: int, gain_range: Json, low: Array) -> Hits:
     """Where the high gain nears its ceiling, the low gain's signal takes its place, unless that is faulty too."""
-    high, sound = hits.signals[channel], hits.sound[channel]
+    high, ratio, switch = hits.signals[channel], np.float32(gain_range["ratio"]), gain_range["switch"]
     faults = np.zeros(hits.signals.shape, np.int8) if hits.faults is None else hits.faults
-    ratio, pedestal = np.float32(gain_range["ratio"]), np.float32(pedestal_now(gain_range, high[sound], low[sound]))
-    signals = (low - pedestal) * ratio
-    ceilings = (_ceilings(gain_range["saturation"], gain_range["highest_reading"], np.sign(ratio)) - pedestal) * ratio
-    low_faults = find_faults(signals, gain_range["switch"], 0, ceilings)
-    switched = ((high >= gain_range["switch"]) | (faults[channel] == Status.saturated)) & (signals > high / 2)
-    high[switched] = signals[switched]
-    faults[channel, switched] = 0 if low_faults is None else low_faults[switched]
+    pedestal = as_column(pedestal_now(gain_range, high, low, faults[channel] == 0))
+    signals, cells = signals_from([low], pedestal[0], float(ratio))
+    ceilings = (_ceilings([gain_range["saturation"]], gain_range["highest_reading"], np.sign(ratio)) - pedestal) * ratio
+    low_faults = find_faults(signals, cells, np.full(1, switch, np.float32), np.zeros(1, np.float32), ceilings)
+    switched = ((high >= switch) | (faults[channel] == np.int8(Status.saturated))) & (signals[0] > high / 2)
+    np.copyto(high, signals[0], where=switched)
+    np.copyto(faults[channel], 0 if low_faults is None else low_faults[0], where=switched)
     return replace(hits, faults=faults if faults.any() else None)
 
 

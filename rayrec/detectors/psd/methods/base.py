@@ -30,7 +30,7 @@ SCALE_PRIOR_EVENTS = 100
 """A charge with so many events has its scale of σ half from them, and half from all."""
 TIME_WEIGHTS = (1, 1.4, 2, 2.8)
 ODD_SHARE = 0.002
-CHI2_LIMIT_RANGE = (0.8, 3)  # times `rare_chi2`
+CHI2_LIMIT_RANGE = (0.8, 1.2)  # times `rare_chi2`
 
 
 class BarMethod(Method):
@@ -98,9 +98,12 @@ def _sigma_scales(locator: Locator, hits: Hits, found: Located, true_x: Array) -
 
 def chi2_limit(state: Arrays, chi2: Array, excess: Array) -> Arrays:
     """The most chi2 of ordinary events, at the positions that a method finds for them."""
-    least, most = np.multiply(CHI2_LIMIT_RANGE, rare_chi2(len(LightModel.from_state(state).widths)))
-    ordinary = chi2[Spectrum.from_state(state).is_usual(excess)]
-    limit = np.clip(np.quantile(ordinary, 1 - ODD_SHARE), least, most) if len(ordinary) else most
+    channels = len(LightModel.from_state(state).widths)
+    least, limit = np.multiply(CHI2_LIMIT_RANGE, rare_chi2(channels))
+    if len(ordinary := chi2[Spectrum.from_state(state).is_usual(excess)]):
+        bulk, rare = np.quantile(ordinary, [0.84, 1 - ODD_SHARE])
+        # Pile-up in training lengthens the tail, and must not raise the limit. Wider errors all round may.
+        limit = np.clip(rare, least, limit * max(bulk / rare_chi2(channels, sigmas=1), 1))
     return {"limits": np.array([limit], np.float32)}
 
 

@@ -6,7 +6,7 @@ from rayrec.core.split import Sample
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.methods.base import BarMethod
 from rayrec.detectors.psd.methods.lightnet import LightNet
-from rayrec.detectors.psd.methods.locator import Locator
+from rayrec.detectors.psd.methods.locator import BLOCK, GPU_BLOCK, Locator
 from rayrec.detectors.psd.methods.paper_networks import PaperKAN, PaperMLP
 from rayrec.detectors.psd.methods.ratio import Ratio
 from rayrec.detectors.psd.plane import Plane, calibration_of, fit_name
@@ -40,4 +40,6 @@ def fits(settings: BarTrain, plane: Plane, calibration: Json, sample: Sample) ->
 def locator(model: Model, fit: str, device: str | None = None) -> Locator:
     """For the model of one bar."""
     method = KINDS[fit.removesuffix(HELD_OUT)](Bar.from_layout(model.layout), model.calibration)
-    return method.locator(model.fits[fit].state, device)
+    ready = method.locator(model.fits[fit].state, device)
+    ready.block = GPU_BLOCK if device else BLOCK
+    return ready

@@ -11,13 +11,17 @@ from rayrec.detectors.psd.bar import Bar, thresholds
 from rayrec.detectors.psd.methods.posterior import Located, Posterior
 from rayrec.detectors.psd.statistics import rare_chi2
 
+BLOCK, GPU_BLOCK = 16_000, 262_144
+"""Events per pass. On a CPU, the intermediate arrays then stay in cache."""
 MOST_UNSCANNED = 0.1
 """An event that is more likely than this to come from the unscanned part of the bar is out of range."""
+PILE_UP_SIGMAS = 2.5
+"""An event with too much light is pile-up, and not an ion, if its chi2 is as rare as this."""
 DISAGREEING_SIGMAS = 2.5
 USUAL_SIGMA_SCALE = 0.95
 """For models of format 1, which lack their own: a posterior's tails make its σ hold over 68%."""
 SOUND_ENOUGH = 3
-"""So many channels, or fewer with times, can show that one more is dead in a single event."""
+"""So many channels have a pattern that can fail to fit."""
 
 Estimator = Callable[[Array], tuple[Array, Array]]
 """Gives x and its error in mm, for events whose channels are all sound."""
@@ -26,38 +30,52 @@ Estimator = Callable[[Array], tuple[Array, Array]]
 class Locator:
     """The `likelihood` method as it stands. Its subclasses put another estimator first."""
 
+    block = BLOCK
+
     def __init__(self, bar: Bar, calibration: Json, state: Arrays) -> None:
         self.posterior = Posterior(bar, state)
         self.light, self.spectrum = self.posterior.light, self.posterior.spectrum
         self.thresholds, self.least_total = thresholds(calibration).ravel(), calibration["total_threshold"]
         self.most_chi2 = state["limits"][-1]
+        self.most_bright_chi2 = rare_chi2(len(bar.names), PILE_UP_SIGMAS)
         # Without times and with them, for each charge.
         self.sigma_scales = state.get("posterior.sigma_scales", np.full((2, 1), USUAL_SIGMA_SCALE))
 
-    def __call__(self, hits: Hits) -> Answer:
-        damaged = np.zeros(0, np.intp) if hits.faults is None else np.flatnonzero(hits.faults.any(axis=0))
-        answer = self._by_posterior(hits) if len(damaged) > len(hits) / 2 else self._if_all_sound(hits, damaged)
-        # A channel may be dead for a few events only. They are tried again without it.
+    def __call__(self, hits: Hits, gains: Array | None = None, answer: Answer | None = None) -> Answer:
+        """The signals are divided by the `gains`. It fills in `answer`, if that is given."""
+        answer, damaged = answer or Answer.blank(len(hits)), hits.damaged
+        gains, whole = np.ones(len(hits.signals)) if gains is None else gains, hits
+        if is_by_estimator := self.can_estimate(hits) and len(damaged) <= len(hits) / 2:
+            whole = replace(hits, faults=None)
+        for start in range(0, len(hits), self.block):
+            own = whole[start : start + self.block].corrected(gains)
+            answer.put(
+                slice(start, start + self.block), self.estimate(own) if is_by_estimator else self._by_posterior(own)
+            )
+        if is_by_estimator and len(damaged):
+            answer.put(damaged, self._by_posterior(hits[damaged].corrected(gains)))
+        # One channel may be dead for a few events only. They are tried again, if the others can confirm the answer.
         silent = np.flatnonzero(answer.status == np.int8(Status.dead_channel))
-        if len(silent) and len(hits.signals) >= SOUND_ENOUGH:
-            again = hits[silent]
-            dead = (again.signals <= self.thresholds[:, None]) * np.int8(Status.dead_channel)
-            second = self._by_posterior(again.with_faults(dead))
-            if second.faults is not None:
-                mended = np.flatnonzero(second.status == Status.ok)
-                answer.put(silent[mended], Answer(*(values[..., mended] for values in vars(second).values())))
+        is_silent = hits.signals[:, silent] / gains[:, None] <= self.thresholds[:, None]
+        is_silent &= hits[silent].sound
+        is_one = (is_silent.sum(axis=0) == 1) & (hits[silent].sound.sum(axis=0) > SOUND_ENOUGH)
+        if len(silent := silent[is_one]):
+            again = hits[silent].corrected(gains).with_faults(is_silent[:, is_one] * np.int8(Status.dead_channel))
+            second = self._by_posterior(again)
+            if again.faults is not None and len(mended := np.flatnonzero(second.status == Status.ok)):
+                answer.put(silent[mended], second[mended])
+                answer.damage.append((silent[mended], again.faults[:, mended]))
+                damaged = np.setdiff1d(damaged, silent[mended], assume_unique=True)
+        if hits.faults is not None and len(damaged):
+            answer.damage.append((damaged, hits.faults.take(damaged, axis=1)))
         return answer
 
-    def _if_all_sound(self, hits: Hits, damaged: Array) -> Answer:
-        if (answer := self.estimate(replace(hits, faults=None))) is None:
-            return self._by_posterior(hits)
-        if len(damaged):
-            answer.put(damaged, self._by_posterior(hits[damaged]))
-        return answer
+    def can_estimate(self, hits: Hits) -> bool:
+        return False
 
-    def estimate(self, hits: Hits) -> Answer | None:
-        """By the method's own estimator, if it has one for such hits."""
-        return None
+    def estimate(self, hits: Hits) -> Answer:
+        """By the method's own estimator, for hits without faults."""
+        raise NotImplementedError
 
     def _by_posterior(self, hits: Hits) -> Answer:
         found = self.posterior(hits)
@@ -79,7 +97,7 @@ class Locator:
         chi2 = found.chi2 * (rare_chi2(channels) / limits).astype(np.float32)[found.freedom]
         status = self.statuses(hits, found.x, chi2, found.excess)
         sigma = found.sigma * self.sigma_scales[found.is_timed * 1, self.spectrum.nearest(found.excess)].astype("f4")
-        answer = Answer(found.x, sigma, self.light_of(found.excess), status, hits.faults)
+        answer = Answer(found.x, sigma, self.light_of(found.excess), status)
         answer.flag(Status.out_of_range, found.unscanned > MOST_UNSCANNED)
         return answer
 
@@ -96,7 +114,9 @@ class Locator:
             thresholds = np.full(len(signals), -1e-7, np.float32)
         # Two signals have only a ratio, which can be odd only by belonging to no scanned position.
         can_be_odd = len(signals) > 2 or (hits.times is not None and self.posterior.timing is not None)
-        limits = np.array([self.most_chi2, *self.light.reach, self.least_total, can_be_odd], np.float32)
+        limits = np.array(
+            [self.most_chi2, self.most_bright_chi2, *self.light.reach, self.least_total, can_be_odd], np.float32
+        )
         signals, usual = np.ascontiguousarray(signals, np.float32), np.array(self.spectrum.usual)
         return statuses(signals, thresholds, (x, chi2, excess), usual, limits)
 
@@ -108,17 +128,17 @@ class NetworkLocator(Locator):
         super().__init__(bar, calibration, state)
         self.estimator = estimator
 
-    def estimate(self, hits: Hits) -> Answer | None:
-        if hits.times is not None and self.posterior.timing:
-            return None
+    def can_estimate(self, hits: Hits) -> bool:
+        return hits.times is None or self.posterior.timing is None
+
+    def estimate(self, hits: Hits) -> Answer:
         features = self.light.features(hits.signals)
         x, sigma = self.estimator(features)
         chi2, excess = self.light.misfit(features, x)
         answer = Answer(x, sigma, self.light_of(excess), self.statuses(hits, x, chi2, excess))
         if len(self.posterior.unscanned_nodes):
-            nodes, near = self.posterior.nodes, self.posterior.near_unscanned
-            node = np.rint((x - nodes[0]) / (nodes[1] - nodes[0])).astype(np.intp)
-            doubtful = np.flatnonzero(near.take(node, mode="clip") & (answer.status < Status.out_of_range))
+            is_near = self.posterior.near_unscanned.take(self.posterior.node_of(x), mode="clip")
+            doubtful = np.flatnonzero(is_near & (answer.status < np.int8(Status.out_of_range)))
             answer.status[doubtful[self.posterior(hits[doubtful]).unscanned > MOST_UNSCANNED]] = Status.out_of_range
         return answer
 
@@ -129,6 +149,9 @@ class BaselineLocator(Locator):
     def __init__(self, bar: Bar, calibration: Json, state: Arrays, estimator: Estimator) -> None:
         super().__init__(bar, calibration, state)
         self.estimator = estimator
+
+    def can_estimate(self, hits: Hits) -> bool:
+        return True
 
     def estimate(self, hits: Hits) -> Answer:
         hits = replace(hits, times=None)

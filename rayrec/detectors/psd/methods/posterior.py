@@ -18,7 +18,7 @@ from rayrec.detectors.psd.calibration.timing import Timing
 from rayrec.detectors.psd.statistics import less_mean
 
 NODES_PER_RESOLUTION = 1.3
-NODES = (48, 512)
+FEWEST_NODES = 48
 MOST_UNSCANNED_NODES = 96
 UNSCANNED_ERROR = 0.1
 """The relative error of each channel's light, where that is extrapolated by over a tenth of the bar."""
@@ -44,13 +44,14 @@ class Located:
 
 class Posterior:
     def __init__(self, bar: Bar, state: Arrays) -> None:
-        from rayrec.detectors.psd.methods.posterior_kernel import ZOOM
+        from rayrec.detectors.psd.methods.posterior_kernel import MOST_NODES, ZOOM
 
         self.bar, self.light = bar, LightModel.from_state(state)
         self.spectrum, self.timing = Spectrum.from_state(state), Timing.from_state(state)
         (first, last), ends = self.light.lit, self.light.extent(bar)
         information = self.information(np.linspace(first, last, 200), np.ones(len(bar.names), bool), True)[1]
-        count = 16 * round(np.clip(NODES_PER_RESOLUTION * (last - first) * np.median(information) ** 0.5, *NODES) / 16)
+        resolutions = (last - first) * np.median(information) ** 0.5
+        count = 16 * round(np.clip(NODES_PER_RESOLUTION * resolutions, FEWEST_NODES, MOST_NODES) / 16)
         step = (last - first) / count
         outer_step = max(step, (np.ptp(ends) - (last - first)) / MOST_UNSCANNED_NODES)
         below, above = (np.arange(outer_step / 2, room, outer_step) for room in (first - ends[0], ends[1] - last))
@@ -89,6 +90,10 @@ class Posterior:
         x, sigma, peak_x, chi2, excess, unscanned = found
         freedom = (sound - 1 + np.maximum(timed - 1, 0)) * (sound > 0)
         return Located(x, sigma, peak_x, chi2, excess, unscanned, timed > 1, freedom)
+
+    def node_of(self, x: Array) -> Array:
+        """The nearest of `nodes`, to be clipped to their range."""
+        return np.asarray((x - self._grid[0]) / self._grid[1], np.intp)
 
     def times_of(self, hits: Hits) -> tuple[Array, Array] | None:
         if self.timing is None or hits.times is None:

@@ -19,7 +19,10 @@ ZOOM, ZOOM_NODES = 8, 32
 """A posterior whose σ is under SHARP steps is looked at again, on so many nodes that are so much closer together."""
 SHARP = float32(0.6)
 ZERO, HALF, ONE, TINY = float32(0), float32(0.5), float32(1), float32(1e-30)
-AA, AM, MM, LOGS, LIGHT, T, TT, COST, WEIGHED = range(9)
+MOST_NODES = 512
+ROW = MOST_NODES + 16
+AA, AM, MM, LOGS, LIGHT, T, TT, COST, WEIGHED = range(0, 9 * ROW, ROW)
+"""Where the rows of the work space start. As constants, they show the compiler that no two overlap."""
 
 Event = tuple[Array, Array, Array, Array]
 
@@ -32,7 +35,8 @@ def _costs(event: Event, i: int, tables: Array, first: int, count: int, priors: 
     chi2 = ΣWa² − k·ΣWam. A clipped channel only says that k·m is at least its reading.
     """
     (lights, faults, times, time_weights), (log_spectrum, (narrowing, narrowest)) = event, priors
-    w[: TT + 1, :count] = ZERO
+    for n in range(count):
+        w[AA + n] = w[AM + n] = w[MM + n] = w[LOGS + n] = w[LIGHT + n] = w[T + n] = w[TT + n] = ZERO
     total, sound, clipped, timed, time_weight = TINY, ZERO, False, ZERO, TINY
     for c in range(len(lights)):
         clipped |= faults[c, i] == Status.saturated.value
@@ -41,59 +45,57 @@ def _costs(event: Event, i: int, tables: Array, first: int, count: int, priors: 
             a, total, sound = np.sqrt(light), total + light, sound + ONE
             for n in range(count):
                 m, weight = tables[MEAN, c, uintp(first + n)], tables[WEIGHT, c, uintp(first + n)]
-                w[AA, n] += weight * light
-                w[AM, n] += weight * m * a
-                w[MM, n] += weight * m * m
-            for n in range(count):
-                m = tables[MEAN, c, uintp(first + n)]
-                w[LIGHT, n] += m * m
-                w[LOGS, n] += tables[LOG_WEIGHT, c, uintp(first + n)]
+                w[AA + n] += weight * light
+                w[AM + n] += weight * m * a
+                w[MM + n] += weight * m * m
+                w[LIGHT + n] += m * m
+                w[LOGS + n] += tables[LOG_WEIGHT, c, uintp(first + n)]
         if len(times) and time_weights[c, i] > 0:
             time, weight = times[c, i], time_weights[c, i]
             timed, time_weight = timed + ONE, time_weight + weight
             for n in range(count):
                 late = time - tables[TRAVEL, c, uintp(first + n)]
-                w[T, n] += weight * late
-                w[TT, n] += weight * late * late
+                w[T + n] += weight * late
+                w[TT + n] += weight * late * late
     for n in range(count):
-        w[COST, n] = HALF * (log(w[AA, n] + TINY) - w[LOGS, n]) if sound > ONE else ZERO
-        w[MM, n] = k = w[AM, n] / (w[MM, n] + TINY)
-        w[AA, n] = max(w[AA, n] - k * w[AM, n], ZERO)
+        w[COST + n] = HALF * (log(w[AA + n] + TINY) - w[LOGS + n]) if sound > ONE else ZERO
+        w[MM + n] = k = w[AM + n] / (w[MM + n] + TINY)
+        w[AA + n] = max(w[AA + n] - k * w[AM + n], ZERO)
     for c in range(len(lights) if clipped else 0):
         if faults[c, i] == Status.saturated.value:
             a = np.sqrt(max(lights[c, i], ZERO))
             for n in range(count):
-                short = max(a - w[MM, n] * tables[MEAN, c, uintp(first + n)], ZERO)
-                w[AA, n] += HALF * tables[WEIGHT, c, uintp(first + n)] * short * short
+                short = max(a - w[MM + n] * tables[MEAN, c, uintp(first + n)], ZERO)
+                w[AA + n] += HALF * tables[WEIGHT, c, uintp(first + n)] * short * short
     freedom = max(sound - ONE, ZERO)
     for n in range(count):
-        w[LIGHT, n] = excess = log(total / (w[LIGHT, n] + TINY) + TINY)
+        w[LIGHT + n] = excess = log(total / (w[LIGHT + n] + TINY) + TINY)
         log_precision = float32(2) * narrowing * min(excess, narrowest) - excess
-        w[AA, n] = chi2 = w[AA, n] * exp(log_precision)
-        w[COST, n] += HALF * ((LIGHT_TAIL + freedom) * log(ONE + chi2 / LIGHT_TAIL) - freedom * log_precision)
+        w[AA + n] = chi2 = w[AA + n] * exp(log_precision)
+        w[COST + n] += HALF * ((LIGHT_TAIL + freedom) * log(ONE + chi2 / LIGHT_TAIL) - freedom * log_precision)
     for n in range(count if len(log_spectrum) else 0):
-        place = (w[LIGHT, n] - float32(FIRST)) * float32(1 / STEP)
-        w[COST, n] -= log_spectrum[np.uint32(min(place, float32(BINS - 1)) if place > ZERO else ZERO)]
+        place = (w[LIGHT + n] - float32(FIRST)) * float32(1 / STEP)
+        w[COST + n] -= log_spectrum[np.uint32(min(place, float32(BINS - 1)) if place > ZERO else ZERO)]
     for n in range(count if timed > ONE else 0):
-        chi2 = max(w[TT, n] - w[T, n] * w[T, n] / time_weight, ZERO)
-        w[AA, n] += chi2
-        w[COST, n] += HALF * (TIME_TAIL + timed - ONE) * log(ONE + chi2 / TIME_TAIL)
+        chi2 = max(w[TT + n] - w[T + n] * w[T + n] / time_weight, ZERO)
+        w[AA + n] += chi2
+        w[COST + n] += HALF * (TIME_TAIL + timed - ONE) * log(ONE + chi2 / TIME_TAIL)
 
 
 @compiled_with(error_model="numpy", fastmath={"contract", "reassoc"})
 def _moments(w: Array, count: int) -> tuple[int, float32, float32, float32, float32]:
     """The likeliest node; the posterior's mean and σ, in nodes; its mean excess; and ln of its sum over the nodes."""
-    best, least = 0, w[COST, 0]
+    best, least = 0, w[COST + 0]
     for n in range(count):
-        if w[COST, n] < least:
-            best, least = n, w[COST, n]
+        if w[COST + n] < least:
+            best, least = n, w[COST + n]
     for n in range(count):
-        w[WEIGHED, n] = exp(least - w[COST, n])
+        w[WEIGHED + n] = exp(least - w[COST + n])
     total, shift, square, excess = ZERO, ZERO, ZERO, ZERO
     for n in range(count):
-        weight, away = w[WEIGHED, n], float32(np.int32(n - best))
+        weight, away = w[WEIGHED + n], float32(np.int32(n - best))
         total, shift, square = total + weight, shift + weight * away, square + weight * away * away
-        excess += weight * w[LIGHT, n]
+        excess += weight * w[LIGHT + n]
     shift /= total
     return best, best + shift, np.sqrt(max(square / total - shift * shift, ZERO)), excess / total, log(total) - least
 
@@ -107,7 +109,7 @@ def locate(event: Event, tables: Array, grid: Array, priors: tuple[Array, Array]
     """
     start, step, coarse, outer_step = grid[0], grid[1], int(grid[2]), grid[3]
     outer = tables.shape[2] - coarse * (1 + ZOOM)
-    w = np.empty((WEIGHED + 1, max(coarse, outer, ZOOM_NODES)), float32)
+    w = np.empty(WEIGHED + ROW, float32)
     for i in range(found.shape[1]):
         first, count, own_start, own_step = 0, coarse, start, step
         while True:
@@ -120,11 +122,11 @@ def locate(event: Event, tables: Array, grid: Array, priors: tuple[Array, Array]
             first, count, own_start = coarse + offset, ZOOM_NODES, start + offset * own_step
         peak = float32(best)
         if 0 < best < count - 1:  # The lowest point of a parabola through three nodes.
-            left, middle, right = w[COST, best - 1], w[COST, best], w[COST, best + 1]
+            left, middle, right = w[COST + best - 1], w[COST + best], w[COST + best + 1]
             peak += HALF * (left - right) / (left + right - middle - middle + float32(1e-6))
         found[X, i], found[PEAK_X, i] = own_start + (mean + HALF) * own_step, own_start + (peak + HALF) * own_step
         found[SIGMA, i] = max(sigma, float32(0.3)) * own_step
-        found[CHI2, i], found[EXCESS, i], found[UNSCANNED, i] = w[AA, best], excess, ZERO
+        found[CHI2, i], found[EXCESS, i], found[UNSCANNED, i] = w[AA + best], excess, ZERO
         if outer:
             _costs(event, i, tables, tables.shape[2] - outer, outer, priors, w)
             found[UNSCANNED, i] = ONE / (ONE + own_step / outer_step * exp(log_sum - _moments(w, outer)[4]))

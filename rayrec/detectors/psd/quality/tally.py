@@ -23,9 +23,10 @@ def bar_tally(
     counted = np.zeros(len(Status) + POSITION_BINS, np.int64)
     count_answers(answer.x, answer.status, light.grid[0], light.grid[-1], counted)
     counts = {"statuses": counted[: len(Status)], "positions": counted[len(Status) :]}
-    if answer.faults is not None:
-        lit = answer.status < Status.no_signal
-        counts["left out"] = np.array([np.count_nonzero((answer.faults == fault) & lit, axis=1) for fault in FAULTS])
+    for damaged, faults in answer.damage:
+        lit = faults * (answer.status[damaged] < np.int8(Status.no_signal))
+        found = np.array([[np.count_nonzero(own == np.int8(fault)) for own in lit] for fault in FAULTS])
+        counts["left out"] = counts.get("left out", 0) + found
     records = tuple(_record(bar, events[stretch.rows], stretch, known) for stretch in stretches if stretch.state.fit)
     return Tally(counts={fit_name(name, bar): values for name, values in counts.items()}, stretches=records)
 
