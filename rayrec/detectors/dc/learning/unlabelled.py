@@ -1,7 +1,7 @@
 """Finds the tracks to train on in events that have no labels.
 
-Most sectors with just one pair of clusters in each region hold one track. A first surface from those finds further
-tracks, among noise too, and is fitted again to what it has found.
+Most sectors with just one pair of clusters in each region, roughly in line, hold one track. A first surface from those
+finds further tracks, among noise too, and is fitted again to what it has found.
 """
 
 import numpy as np
@@ -10,28 +10,33 @@ import pyarrow as pa
 from rayrec.core.arrays import Array, column
 from rayrec.core.errors import DataError
 from rayrec.core.split import Sample
+from rayrec.detectors.dc import geometry as g
 from rayrec.detectors.dc.geometry import SECTORS, SUPERLAYERS
 from rayrec.detectors.dc.inputs.clusters import Clusters
 from rayrec.detectors.dc.learning import selection
 from rayrec.detectors.dc.methods.held_out import FEWEST_TRACKS, wires_of
 from rayrec.detectors.dc.methods.linear import inliers
 from rayrec.detectors.dc.settings import Finding
-from rayrec.detectors.dc.tracking.finding import Finder, sectors_to_search
+from rayrec.detectors.dc.tracking.finding import Finder
 
 MOST_CLUSTERS_SEARCHED = 400_000
 PAIR_GAP, PAIR_GAP_PER_WIRE = 3.0, 0.15
 """The stereo angle parts a track's two wires in a region by no more than this, in wires."""
+BEND_BY_REGION_2 = 0.25
+"""The share of a track's turn, as seen from the target, that it has made by region 2."""
+MOST_MISSES = 0.015, 0.012, 0.03
+"""In x/z: of region 2 from that, of its azimuth from the others' mean, and between those two. 98% of real tracks pass."""
 HARD_TRIMMING = (0.5,) * 10 + (0.6, 0.7, 0.8)
-"""Up to half of the first sectors may be chance triples of pairs."""
 ROUNDS = 3
+ADVICE = "give more or quieter events, or `tracks` beside them"
 LEAST_PROBABILITY = 0.98
 """Of a track to learn from. A few with a wrong cluster widen the surface more than many right ones sharpen it."""
-LEAST_YIELD = 0.25
-"""Of the first sectors. If fewer give a track, they held none, and the surface follows chance."""
+MOST_CHANCE_SHARE = 0.5
+"""Of the first sectors. Beyond it, the surface would follow chance."""
 
 
 def _lone_pairs(sectors: Clusters) -> Array:
-    """The wires, (track, superlayer), of sectors in which exactly two clusters of each region lie close together."""
+    """The wires, (track, superlayer), of sectors with just one close pair in each region."""
     plane, wire = sectors.plane, sectors.wire.astype(float)
     inner, place = np.flatnonzero(plane % 2 == 0), plane * 256.0 + wire  # It ascends.
     middle, gap = place[inner] + 256, PAIR_GAP + PAIR_GAP_PER_WIRE * wire[inner]
@@ -42,6 +47,32 @@ def _lone_pairs(sectors: Clusters) -> Array:
     one = high > low
     wires[event[one], layer[one]], wires[event[one], layer[one] + 1] = wire[inner[one]], wire[low[one]]
     return np.asarray(wires[(pairs == 1).all(axis=1)])
+
+
+def _line_up(wires: Array) -> Array:
+    """What holds for tracks from the target in any field. Few chance triples of pairs pass it."""
+    direction = (g.FIRST_WIRE_X + (wires - 1) * g.PITCH) / g.MIDDLE_Z
+    inner, middle, outer = (direction[:, ::2] + direction[:, 1::2]).T / 2
+    first, second, third = (direction[:, 1::2] - direction[:, ::2]).T  # The stereo angle makes these the azimuth.
+    misses = middle - inner - BEND_BY_REGION_2 * (outer - inner), second - (first + third) / 2, third - first
+    return np.asarray((abs(np.column_stack(misses)) < MOST_MISSES).all(axis=1))
+
+
+def _first_tracks(sectors: Clusters, labelled: int) -> Array:
+    """Regions from different sectors show how many line up by chance."""
+    wires = _lone_pairs(sectors)
+    seeds, mixed = (
+        wires[_line_up(wires)],
+        np.hstack([np.roll(wires[:, 2 * r : 2 * r + 2], r, axis=0) for r in range(3)]),
+    )
+    if len(seeds) < FEWEST_TRACKS:
+        raise DataError(
+            f"there are {labelled} labelled complete tracks, and {len(seeds)} quiet sectors that look like one track; "
+            f"training needs {FEWEST_TRACKS} of either, better 1,000; {ADVICE}"
+        )
+    if np.count_nonzero(_line_up(mixed)) > MOST_CHANCE_SHARE * len(seeds):
+        raise DataError(f"too few tracks are labelled, and none stand out from the noise; {ADVICE}")
+    return inliers(seeds, HARD_TRIMMING)
 
 
 def find_training_tracks(sample: Sample) -> pa.Table | None:
@@ -55,14 +86,8 @@ def find_training_tracks(sample: Sample) -> pa.Table | None:
     if len(labelled) and len(given) >= FEWEST_TRACKS:
         return None
     known, everything = wires_of(given), selection.sectors_of(sample)
-    sectors, seeds = everything.first_events(MOST_CLUSTERS_SEARCHED), _lone_pairs(everything)
-    is_unaided = len(known) < FEWEST_TRACKS
-    if is_unaided and len(seeds) < FEWEST_TRACKS:
-        raise DataError(
-            f"there are {len(known)} labelled complete tracks, and {len(seeds)} sectors with just one pair of clusters "
-            f"in each region to find tracks from; training needs {FEWEST_TRACKS} of either, better 1,000"
-        )
-    wires = inliers(seeds, HARD_TRIMMING) if is_unaided else known
+    sectors = everything.first_events(MOST_CLUSTERS_SEARCHED)
+    wires = known if len(known) >= FEWEST_TRACKS else _first_tracks(everything, len(known))
     for _ in range(ROUNDS):
         found = Finder(fit_surface(wires), Finding())(sectors)
         sure = found.prob > LEAST_PROBABILITY
@@ -71,10 +96,6 @@ def find_training_tracks(sample: Sample) -> pa.Table | None:
         own = selection.track_rows(wires_of(rows).T)
         rows = rows.filter(~np.isin(column(own, "key"), column(labelled, "key")))
         wires = np.vstack([known, wires_of(selection.complete_tracks(rows, None))])
-        if is_unaided and len(wires) < max(FEWEST_TRACKS, LEAST_YIELD * len(_lone_pairs(sectors))):
-            searched = len(sectors_to_search(sectors)[0])
-            raise DataError(
-                f"no track is labelled, and only {len(wires)} complete ones stand out from the noise of {searched:,} "
-                "sectors; give more or quieter events, or `tracks` beside them"
-            )
+        if len(wires) < FEWEST_TRACKS:
+            raise DataError(f"only {len(wires)} complete tracks stand out from the noise; {ADVICE}")
     return rows

@@ -122,7 +122,9 @@ def _draw_points(axes: "Axes", points: dict[str, list[Json]], x: list[int], quan
         values, errors = (factor * np.array([p[key] for p in own], float) for key in (quantity, f"{quantity}_error"))
         shift = 0.12 * (k - (len(points) - 1) / 2)
         above = np.minimum(errors, 100 - values) if quantity == "efficiency" else errors
-        axes.errorbar(np.add(x, shift), values, [np.minimum(errors, values), above], fmt="o", ms=3.5, color=f"C{k}", label=name)
+        axes.errorbar(
+            np.add(x, shift), values, [np.minimum(errors, values), above], fmt="o", ms=3.5, color=f"C{k}", label=name
+        )
     axes.set(ylabel=heading.capitalize(), xlim=(x[0] - 0.5, x[-1] + 0.5))
 
 
