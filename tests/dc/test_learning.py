@@ -108,7 +108,7 @@ def test_tracks_beside_unlabelled_events_start_the_search(known_tracks, noisy):
     assert total - found == len(known_tracks) and found > 100 and "slopes.tracks" in model.fits["surface"].state
 
 
-@pytest.mark.parametrize(("events", "message"), [(20, "training needs 100 of either"), (12_000, "stand out")])
+@pytest.mark.parametrize(("events", "message"), [(20, "training needs 100 of the first"), (12_000, "stand out")])
 def test_events_that_cannot_teach_are_refused(events, message):
     rng = np.random.default_rng(0)
     wires = rng.uniform(20, 90, (events, 3)).repeat(2, axis=1) + rng.normal(0, 1.5, (events, 6))

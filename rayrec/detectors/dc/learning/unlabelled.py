@@ -25,9 +25,10 @@ PAIR_GAP, PAIR_GAP_PER_WIRE = 3.0, 0.15
 BEND_BY_REGION_2 = 0.25
 """The share of a track's turn, as seen from the target, that it has made by region 2."""
 MOST_MISSES = 0.015, 0.012, 0.03
-"""In x/z: of region 2 from that, of its azimuth from the others' mean, and between those two. 98% of real tracks pass."""
+"""In x/z: of region 2 from that, of its azimuth from the others' mean, and between those. 98% of real tracks pass."""
 HARD_TRIMMING = (0.5,) * 10 + (0.6, 0.7, 0.8)
 ROUNDS = 3
+FEWEST_TO_START = 50
 ADVICE = "give more or quieter events, or `tracks` beside them"
 LEAST_PROBABILITY = 0.98
 """Of a track to learn from. A few with a wrong cluster widen the surface more than many right ones sharpen it."""
@@ -65,10 +66,10 @@ def _first_tracks(sectors: Clusters, labelled: int) -> Array:
         wires[_line_up(wires)],
         np.hstack([np.roll(wires[:, 2 * r : 2 * r + 2], r, axis=0) for r in range(3)]),
     )
-    if len(seeds) < FEWEST_TRACKS:
+    if len(seeds) < FEWEST_TO_START:
         raise DataError(
             f"there are {labelled} labelled complete tracks, and {len(seeds)} quiet sectors that look like one track; "
-            f"training needs {FEWEST_TRACKS} of either, better 1,000; {ADVICE}"
+            f"training needs {FEWEST_TRACKS} of the first or {FEWEST_TO_START} of the second; {ADVICE}"
         )
     if np.count_nonzero(_line_up(mixed)) > MOST_CHANCE_SHARE * len(seeds):
         raise DataError(f"too few tracks are labelled, and none stand out from the noise; {ADVICE}")
@@ -96,6 +97,6 @@ def find_training_tracks(sample: Sample) -> pa.Table | None:
         own = selection.track_rows(wires_of(rows).T)
         rows = rows.filter(~np.isin(column(own, "key"), column(labelled, "key")))
         wires = np.vstack([known, wires_of(selection.complete_tracks(rows, None))])
-        if len(wires) < FEWEST_TRACKS:
+        if len(wires) < FEWEST_TO_START:
             raise DataError(f"only {len(wires)} complete tracks stand out from the noise; {ADVICE}")
     return rows
