@@ -145,9 +145,9 @@ def test_a_file_that_is_not_ours_or_was_edited_is_never_touched(lab):
 def test_a_killed_export_is_made_good(lab, monkeypatch, step):
     publish = Draft.publish
 
-    def killed(draft, **options):
+    def killed(draft, *options):
         if not draft.url.endswith(".root") or step == "before recording":
-            publish(draft, **options)
+            publish(draft, *options)
         if draft.url.endswith(".root"):
             raise KeyboardInterrupt
 
