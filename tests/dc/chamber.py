@@ -45,7 +45,7 @@ def model_of(wires=None, clusters=None, **keys):
     tables = {kind: as_read(table, kinds.TRAINING[kind]) for kind, table in tables.items() if table is not None}
     settings = training(**keys, inputs=dict.fromkeys(tables, "unused"))
     rows = [DETECTOR.select(settings, Conditions(), {}, 1, {kind: table}).table for kind, table in tables.items()]
-    sample = Sample.of(pa.concat_tables(rows))
+    sample = Sample.of(pa.concat_tables(filter(None, rows)))
     fits = {name: fit(method, sample) for name, method in DETECTOR.fits(settings, {}, sample).items()}
     return Model("dc", {}, {}, fits, DETECTOR.method_names(settings))
 

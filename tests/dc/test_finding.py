@@ -135,3 +135,13 @@ def test_order_and_batches_change_nothing(model, kind, seed, cut):
     (a, first), (b, second) = (chamber.reconstruct(model, shuffled.filter(part), kind) for part in (early, ~early))
     assert pa.concat_tables([a, b]) == whole and (first + second).cuts == tally.cuts
     np.testing.assert_equal((first + second).counts, tally.counts)
+
+
+def test_a_row_with_slopes_does_not_depend_on_its_neighbours_having_any(sloped_model):
+    table = chamber.run_tables(events=40, tracks=1, noise=2)[1]
+    early = table["event"].to_numpy() <= 20
+    table = table.drop_columns("slope").append_column("slope", pa.array(table["slope"].to_numpy(), mask=early))
+    whole, *parts = (
+        chamber.reconstruct(sloped_model, table.filter(p), "clusters")[0] for p in (early | True, early, ~early)
+    )
+    assert pa.concat_tables(parts) == whole

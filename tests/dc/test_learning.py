@@ -121,3 +121,12 @@ def test_the_last_trimming_step_decides_the_inliers(known_tracks):
     spoilt = known_tracks.copy()
     spoilt[:20, 2] += 12
     assert (len(inliers(spoilt, ())), len(inliers(spoilt, (0.9,)))) == (1000, 980)
+
+
+def test_events_with_no_sector_to_search_leave_the_tracks_model(known_tracks, model, run, track):
+    few = chamber.cluster_table(chamber.track_rows(track[:3]))
+    taught = chamber.model_of(known_tracks, clusters=few)
+    assert (
+        chamber.reconstruct(taught, run["clusters"], "clusters")[0]
+        == chamber.reconstruct(model, run["clusters"], "clusters")[0]
+    )

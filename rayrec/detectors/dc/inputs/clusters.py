@@ -163,9 +163,8 @@ def tidy(table: pa.Table, hits: bool) -> Clusters:
     if len(starts) < len(rows):
         twice = np.maximum.reduceat(wire, starts) - np.minimum.reduceat(wire, starts) > (WIDEST_CLUSTER if hits else 0)
         if not hits:  # Labelled tracks may share a cluster, which then has a row for each.
-            twice |= (
-                np.diff(np.searchsorted(run_starts(plane, ids, *labels.values()), np.append(starts, len(rows)))) < sizes
-            )
+            distinct = run_starts(plane, ids, *labels.values())
+            twice |= np.diff(np.searchsorted(distinct, np.append(starts, len(rows)))) < sizes
         repeated[plane[starts[twice]] // (SECTORS * SUPERLAYERS)] = True
         wire = (np.add.reduceat(wire, starts, dtype=np.float64) / sizes).astype(np.float32)
         plane, ids = plane[starts], ids[starts]

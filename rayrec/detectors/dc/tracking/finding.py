@@ -73,10 +73,8 @@ class Finder:
         counts = np.empty(len(sectors), np.int64)
         total = find_tracks(track, noise, limits, seen, bounds, space, found, counts, lone)
         found, tracks = Tracks(*(values[:total] for values in found)), np.maximum(counts, 0)
-        has_slopes = noise_slopes is not None and (np.isfinite(seen.slope[found.members]) & (found.members >= 0)).any(
-            axis=1
-        )
-        power = np.where(has_slopes, CROWDING_POWER_WITH_SLOPES, CROWDING_POWER)
+        has_slopes = (np.isfinite(clusters.slope[found.members]) & (found.members >= 0)).any(axis=1)
+        power = np.where(has_slopes & (noise_slopes is not None), CROWDING_POWER_WITH_SLOPES, CROWDING_POWER)
         prob = _probability(found, bounds, tracks, power, noise, self._settings.missing_share)
         score, members = np.log(found.odds).astype(np.float32), np.ascontiguousarray(found.members.T)
         return Found(sectors, bounds, counts == NONE, tracks, members, score, prob, lone)
