@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -13,7 +14,7 @@ from rayrec.core.inputs import ABSENT
 from rayrec.detectors.psd.output import SCHEMA
 from rayrec.detectors.psd.reconstruction import PlaneReconstructor
 from tests.conftest import ROOT
-from tests.psd.bench import as_read, reconstruct, with_column
+from tests.psd.bench import Bench, as_read, reconstruct, with_column
 
 METHODS = ["lightnet", "ratio"]
 
@@ -26,6 +27,13 @@ def flood(herd):
 @pytest.fixture(scope="module")
 def mixed(herd, model):
     return as_read(model, herd.beam.run(20_000, None)[0])
+
+
+@pytest.fixture(scope="module")
+def timed_ions():
+    ions = {"charge": {1: 3, 2: 1, 4: 1}, "adc_max": 4095, "low_gain_ratio": 20, "time_resolution": 0.2}
+    bench = Bench(scan_points=7, events=500, beam_width=(15, 9), **ions)
+    return bench.train(methods=["likelihood"]).model, bench.flood(1000)[0]
 
 
 @settings(max_examples=10)
@@ -132,3 +140,20 @@ def test_importing_the_detector_loads_no_heavy_library():
         "import sys, rayrec.detectors.psd; print(*{'torch', 'scipy', 'numba', 'pandas', 'matplotlib'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == ""
+
+
+@settings(max_examples=60)
+@given(seed=st.integers(0, 10**6), rows=st.sampled_from([0, 1, 2, 13, 33, 49, 400]), timed=st.booleans())
+@pytest.mark.filterwarnings("error")
+def test_no_table_of_numbers_breaks_it(model, flood, timed_ions, seed, rows, timed):
+    random, (model, daq) = np.random.default_rng(seed), timed_ions if timed else (model, flood[0])
+    daq = daq.slice(0, rows)
+    for name in random.choice(daq.column_names[1:], random.integers(1, 7), replace=False):
+        wild = random.choice([np.nan, np.inf, ABSENT, 0, -1e30, 3e38, 4095, 700, -999], random.integers(1, 3))
+        is_wild = random.random(rows) < random.choice([0.05, 0.5, 1])
+        scaled = daq[name].to_numpy() * random.choice([1, 1, 0.01, 2, 100, -1])
+        daq = with_column(daq, name, np.where(is_wild, random.choice(wild, rows), scaled))
+    found = reconstruct(model, daq)
+    assert len(found.x) == rows
+    assert np.isfinite([found.x[found.ok], found.sigma[found.ok], found.light[found.ok]]).all()
+    json.dumps(found.tally.stretches, allow_nan=False)

@@ -33,11 +33,11 @@ def output_rows(plane: Plane, events: Array, rows_by_bar: list[Array], answers: 
         return _table(events, answers[0], codes[0], names)
     rows = np.concatenate(rows_by_bar)
     order = np.argsort(rows, kind="stable")
-    joined = Answer(
-        *(np.concatenate([getattr(a, key) for a in answers])[order] for key in ("x", "sigma", "light", "status"))
+    x, sigma, light, status = (
+        np.concatenate([getattr(own, key) for own in answers])[order] for key in ("x", "sigma", "light", "status")
     )
     bars = np.repeat(np.arange(len(answers), dtype=np.int32), list(map(len, rows_by_bar)))[order]
-    table = _table(events[rows[order]], joined, np.concatenate(codes)[order], names)
+    table = _table(events[rows[order]], Answer(x, sigma, light, status), np.concatenate(codes)[order], names)
     table = table.add_column(1, _BAR, _named(bars, [bar.name for bar in plane.bars]))
     return table.append_column(SOURCE_ROW, to_arrow(rows[order]))
 

@@ -12,7 +12,7 @@ from rayrec.core.method import Model
 from rayrec.detectors.psd.bar import Bar
 
 WINDOW_EVENTS = (1 << 15, 1 << 18)
-WINDOW_READINGS = 1 << 22
+WINDOW_READINGS = 1 << 23
 
 
 @dataclass(frozen=True)

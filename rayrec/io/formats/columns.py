@@ -1,8 +1,9 @@
 """Takes columns, or elements of them, from a file's rows, and gives them their types."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,8 @@ from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.formats.datafile import Chunk, DataFile
 
 _OR_BY_POSITION = "or `by_position: true` to read elements by their place"
+
+_CACHED_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,32 @@ def stored_chunks(file: DataFile, columns: Iterable[Column]) -> Iterator[Chunk]:
 
 
 def typed(url: str, chunk: Chunk, columns: Mapping[str, Column]) -> pa.Table:
-    arrays = [_typed(url, chunk.table[column.stored], column, chunk.place) for column in columns.values()]
+    places = defaultdict(list)
+    for column in (column for column in columns.values() if column.indices):
+        places[column.stored].append(column.indices)
+    elements = {name: _fixed_elements(chunk.table[name], own) for name, own in places.items()}
+    arrays = []
+    for column in columns.values():
+        if (values := elements.get(column.stored, {}).get(column.indices)) is not None:
+            column = replace(column, stored=column.stored + "".join(f"[{k}]" for k in column.indices), indices=())
+        arrays.append(_typed(url, chunk.table[column.stored] if values is None else values, column, chunk.place))
     return pa.Table.from_arrays(arrays, names=list(columns))
+
+
+def _fixed_elements(vectors: pa.ChunkedArray, places: list[tuple[int, ...]]) -> dict[tuple[int, ...], pa.ChunkedArray]:
+    """Of an array of numbers with a fixed shape and no gaps, in one pass. Arrow would copy it for each element."""
+    shape, values = [], vectors
+    while pa.types.is_fixed_size_list(values.type) and not values.null_count:
+        shape.append(values.type.list_size)
+        values = pc.list_flatten(values)
+    places = [own for own in places if len(own) == len(shape) and all(np.less(own, shape))]
+    if not places or values.null_count or not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        return {}
+    rows, wanted = to_numpy(values).reshape(len(vectors), -1), np.ravel_multi_index(np.transpose(places), shape)
+    found = np.empty((len(places), len(rows)), rows.dtype)
+    for start in range(0, len(rows), _CACHED_ROWS):
+        found[:, start : start + _CACHED_ROWS] = rows[start : start + _CACHED_ROWS].T[wanted]
+    return {place: pa.chunked_array([to_arrow(own)]) for place, own in zip(places, found, strict=True)}
 
 
 def is_array(kind: pa.DataType) -> bool:

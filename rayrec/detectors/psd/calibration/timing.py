@@ -52,14 +52,14 @@ class Timing:
 
     def prepared(self, bar: Bar, hits: Hits, scale: Array) -> tuple[Array, Array]:
         """The times without delay and walk, about 0 in each event; and their weights, 1/variance, or 0 for none."""
-        times, light = _times_and_light(hits, scale)
-        times = times - self.delays - self.walk[0] / np.sqrt(light) - self.walk[1] / light
-        variance = self.variance[0] / light + self.variance[1]
-        times = _centred(np.where(np.isfinite(variance), times, np.nan))
-        longest = abs(self.slowness) * bar.span + np.ptp(self.bends)
-        plausible = abs(times) <= longest + WILD_SIGMAS * np.sqrt(variance)
-        plausible &= plausible.sum(axis=0) > 1
-        return np.where(plausible, times, 0).astype(np.float32), np.where(plausible, 1 / variance, 0).astype(np.float32)
+        from rayrec.detectors.psd.methods.posterior_kernel import prepare_times
+
+        times, light = (np.ascontiguousarray(own) for own in _times_and_light(hits, scale))
+        constants = np.hstack([self.delays, *self.walk, *self.variance])
+        prepared = np.empty((2, *times.shape), np.float32)
+        longest = float(abs(self.slowness[0]) * bar.span + np.ptp(self.bends))
+        prepare_times(times, light, constants, (longest, WILD_SIGMAS), prepared)
+        return prepared[0], prepared[1]
 
     @classmethod
     def fit(cls, bar: Bar, model: LightModel, hits: Hits, x: Array) -> Self | None:

@@ -62,8 +62,12 @@ class _Channel:
         return np.asarray((cells[:, None] * self.cell + np.arange(self.cell)).clip(0, len(self.signals) - 1))
 
     def at_ceilings(self, cells: Array, ceilings: Array) -> Array:
-        signals = self.signals[events := self._events(cells)]
-        return np.asarray(events[(signals >= ceilings[0]) | (signals[..., None] == ceilings[1:]).any(axis=-1)])
+        if not len(cells):
+            return cells
+        reached = self.signals >= ceilings[0]
+        for ceiling in ceilings[1:][(ceilings[1:] < ceilings[0]) & ~(ceilings[1:] > self.most[cells].max())]:
+            reached |= self.signals == ceiling
+        return np.flatnonzero(reached)
 
     def at_spikes(self, values: set[float]) -> Iterator[tuple[Array, Status]]:
         for value in filter(self._stands_out, values):

@@ -119,5 +119,6 @@ class Comparison:
 def _total_light(spectrum: Spectrum, excess: Array) -> tuple[Array, Array]:
     if (shift := spectrum.shift(excess)) is None:  # Another kind of particle says nothing about the gains.
         return np.zeros(len(excess)), np.zeros(len(excess))
-    nearest, weights = peak_cores(excess - shift, spectrum.peaks)
-    return excess - spectrum.peaks[nearest], weights
+    is_single, weights = spectrum.is_usual(excess - shift), np.zeros(len(excess))
+    weights[is_single] = peak_cores(excess[is_single] - shift, spectrum.peaks)[1]
+    return excess - spectrum.peaks[spectrum.nearest(excess - shift)], weights

@@ -8,7 +8,7 @@ where the shift is how far the slice's events really lie from where they were pl
 Without them it is free, and only the way that the slopes differ from slice to slice tells gains from shifts.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,18 @@ MOST_STEP = 0.4
 MOST_ROUNDS, SETTLED = 12, 0.003
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """For a further change g of ln(gain), chi2 = g · information · g − 2 g · pull + constant."""
+
+    information: Array
+    pull: Array
+    disagreement: float
+    """The slices' chi2 per degree of freedom, if over 1. The light model is worse than assumed by that much, as it is
+    between the points of a coarse scan."""
+    fixes_shift: bool = True
+
+
 class GainFitter:
     def __init__(self, posterior: Posterior) -> None:
         self.light, self.compare, self.narrow = posterior.light, Comparison(posterior), NarrowBeamFitter(posterior)
@@ -47,10 +59,11 @@ class GainFitter:
         if events is None:
             return None
         width = np.inf if events.shift_weights is not None else beam_width(events)
-        information, pull, is_measured = self._evidence(events)
-        if width < (NARROW_BEAM if is_measured else WIDE_BEAM):
+        evidence = self._evidence(events)
+        if width < (NARROW_BEAM if evidence.fixes_shift else WIDE_BEAM):
             fit = self.narrow(events, dead)
             return fit if fit.is_steady else replace(fit, events=self._corrected(hits, None, fit) or events)
+        information, pull = evidence.information / evidence.disagreement, evidence.pull / evidence.disagreement
         total, tolerance = gain_fit.total_change(events, self.light.events[0])
         chi2 = self._solve(information, pull, SPREADS[1])[0] @ pull
         departure = float(max(chi2 / rare_chi2(len(pull), CHANGE_SIGMAS), (total / tolerance) ** 2))
@@ -67,11 +80,12 @@ class GainFitter:
         for _ in range(MOST_ROUNDS):
             if (events := events or self._corrected(hits, true_x, fit)) is None:
                 break
-            information, pull, _ = self._evidence(events)
-            pull = pull + information @ fit.log_gains
+            information = (evidence := self._evidence(events)).information
+            pull = evidence.pull + information @ fit.log_gains
             rough = self._solve(information, pull, SPREADS[1])[0][~fit.dead]
-            best, covariance = self._solve(information, pull, float(np.clip(np.sqrt(np.mean(rough**2)), *SPREADS)))
-            step = (best - fit.log_gains).clip(-MOST_STEP, MOST_STEP)
+            spread = float(np.clip(np.sqrt(np.mean(rough**2)), *SPREADS))
+            step = (self._solve(information, pull, spread)[0] - fit.log_gains).clip(-MOST_STEP, MOST_STEP)
+            covariance = self._solve(information / evidence.disagreement, pull, spread)[1]
             fit, events = replace(fit, log_gains=fit.log_gains + step, covariance=covariance, events=events), None
             if (abs(step) < SETTLED + np.sqrt(covariance.diagonal()) / 10).all():
                 break
@@ -85,21 +99,21 @@ class GainFitter:
         covariance = np.linalg.inv(information + self.inverse_prior / spread**2)
         return covariance @ pull, covariance
 
-    def _evidence(self, events: Compared) -> tuple[Array, Array, bool]:
-        """chi2 = g · information · g − 2 g · pull + constant, for a further change g; and if it fixes the shift."""
+    def _evidence(self, events: Compared) -> Evidence:
         first, last = np.quantile(events.x, [0.02, 0.98])
         slices = int(np.clip((last - first) / (SLICE_SIGMAS * events.resolution), 1, PLACES))
         width = (last - first) / slices or 1.0
-        information, pull = self._by_slices(events, np.clip((events.x - first) // width, 0, slices - 1).astype(np.intp))
+        evidence = self._by_slices(events, np.clip((events.x - first) // width, 0, slices - 1).astype(np.intp))
         if events.shift_weights is not None or slices == 1:
-            return information, pull, events.shift_weights is not None
+            return replace(evidence, fixes_shift=events.shift_weights is not None)
         # The light model's own wiggles would seem to fix a common shift this well. It takes clearly more.
-        by_wiggles, response = width / np.sqrt(2 * slices * (len(pull) - 1)), events.response.mean(axis=1)
-        if response @ self._solve(information, pull, SPREADS[1])[1] @ response < (by_wiggles / WIGGLE_MARGIN) ** 2:
-            return information, pull, True
-        return *self._by_slices(events, np.zeros(len(events.x), np.intp)), False
+        by_wiggles, response = width / np.sqrt(2 * slices * (len(events.slopes) - 1)), events.response.mean(axis=1)
+        covariance = self._solve(evidence.information, evidence.pull, SPREADS[1])[1]
+        if response @ covariance @ response < (by_wiggles / WIGGLE_MARGIN) ** 2:
+            return evidence
+        return replace(self._by_slices(events, np.zeros(len(events.x), np.intp)), fixes_shift=False)
 
-    def _by_slices(self, events: Compared, slices: Array) -> tuple[Array, Array]:
+    def _by_slices(self, events: Compared, slices: Array) -> Evidence:
         """Generalised least squares over each slice's means."""
         count, longest = np.bincount(slices)[:, None], np.ptp(self.light.lit)
         members = (slices[:, None] == np.arange(len(count))).astype(np.float32)
@@ -124,8 +138,6 @@ class GainFitter:
         )
         seen = change + total - shift * slope
         pull, chi2 = np.einsum("scd,sd->c", information, seen), np.einsum("sc,scd,sd", seen, information, seen)
-        # Where the slices disagree, the light model is worse than assumed, as between the points of a coarse scan.
         chi2 -= self._solve(information.sum(axis=0), pull, SPREADS[1])[0] @ pull
         freedom = (np.count_nonzero(count) - 1) * (len(pull) - (events.shift_weights is None))
-        disagreement = max(chi2 / freedom, 1) if freedom else 1
-        return information.sum(axis=0) / disagreement, pull / disagreement
+        return Evidence(information.sum(axis=0), pull, max(chi2 / freedom, 1) if freedom else 1)

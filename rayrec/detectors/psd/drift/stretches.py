@@ -12,12 +12,14 @@ from rayrec.detectors.psd.drift.gains import GainFitter
 from rayrec.detectors.psd.drift.state import Correction, State, Stretch
 from rayrec.detectors.psd.drift.steps import find_steps
 from rayrec.detectors.psd.methods.locator import SOUND_ENOUGH, Locator
+from rayrec.detectors.psd.statistics import centre_and_width, less_mean
 
 STEP_EVENTS = 16_400
 CHECK_EVENTS, FIT_EVENTS = 1200, 6000
 """The most events that are searched for steps; that show whether gains have changed; and that then measure them."""
 DIMMEST = 0.2
 """Events with less than this share of the usual light say too little."""
+PEAK_SIGMAS = 1.5
 MOST_WIDTHS = 2.0
 """A drift may have carried an event this many of its errors, to where gains matter more than they do at its x."""
 
@@ -67,8 +69,11 @@ class DriftFollower:
         if len(peaks := self.locator.spectrum.peaks) > 1:  # Among ions, a change shows in the distance from a peak.
             excess = features[-1] - self.locator.light.means[-1].mean()
             features[-1] = excess - peaks[self.locator.spectrum.nearest(excess)]
+        if len(hits):  # Pile-up and grazing hits would hide a change of the peak.
+            centre, width = centre_and_width(features[-1, :: len(hits) // CHECK_EVENTS + 1])
+            features[-1].clip(centre - PEAK_SIGMAS * width, centre + PEAK_SIGMAS * width, out=features[-1])
         if times := self.posterior.times_of(hits):
-            features = np.vstack([features, (times[0] - times[0].mean(axis=0))[1:]])
+            features = np.vstack([features, less_mean(*times)[1:] * (times[1][1:] > 0)])
         return features
 
     def _explain(self, hits: Hits, true_x: Array | None, pedestals: Array) -> State:

@@ -48,8 +48,8 @@ def is_swap_between(
 ) -> bool:
     """Whether a step is undone by swapping the later events back. Even two channels can show that."""
     in_the_middle = np.log(light.amplitudes(np.array([min(bar.positions) + bar.span / 2]))[0] ** 2 / light.scale)
-    earlier = features(before)
     if abs(in_the_middle - in_the_middle[bar.mirror]).max() < LEAST_IMBALANCE:
         return False
+    earlier = features(before)
     is_undone = any(difference(earlier, features(own)) < 1 for own in mirrored(bar, after, pedestals))
     return is_undone and difference(earlier, features(after)) > CLEAR

@@ -98,8 +98,7 @@ class Posterior:
     def times_of(self, hits: Hits) -> tuple[Array, Array] | None:
         if self.timing is None or hits.times is None:
             return None
-        times, weights = self.timing.prepared(self.bar, hits, self.light.scale)
-        return np.ascontiguousarray(times), np.ascontiguousarray(weights)
+        return self.timing.prepared(self.bar, hits, self.light.scale)
 
     def slopes(self, x: Array) -> tuple[Array, Array]:
         """d/dx of each channel's ln(light), and of its time, over about a hundredth of the bar."""

@@ -1,4 +1,4 @@
-"""The loop behind `Posterior`: each event's likelihood at nodes along the bar. Its loops run over the nodes."""
+"""The loops behind `Posterior`: each event's likelihood at nodes along the bar. The inner ones run over the nodes."""
 
 import numpy as np
 from numpy import float32, uintp
@@ -19,6 +19,8 @@ ZOOM, ZOOM_NODES = 8, 32
 """A posterior whose σ is under SHARP steps is looked at again, on so many nodes that are so much closer together."""
 SHARP = float32(0.6)
 ZERO, HALF, ONE, TINY = float32(0), float32(0.5), float32(1), float32(1e-30)
+LEAST_COST = float32(4096)
+"""No cost is this far below 0."""
 MOST_NODES = 512
 ROW = MOST_NODES + 16
 AA, AM, MM, LOGS, LIGHT, T, TT, COST, WEIGHED = range(0, 9 * ROW, ROW)
@@ -85,10 +87,12 @@ def _costs(event: Event, i: int, tables: Array, first: int, count: int, priors: 
 @compiled_with(error_model="numpy", fastmath={"contract", "reassoc"})
 def _moments(w: Array, count: int) -> tuple[int, float32, float32, float32, float32]:
     """The likeliest node; the posterior's mean and σ, in nodes; its mean excess; and ln of its sum over the nodes."""
-    best, least = 0, w[COST + 0]
+    # Shifted to be positive, the costs' bits are in their order, and LLVM vectorises the minimum of those.
+    lowest = np.int64(2**62)
     for n in range(count):
-        if w[COST + n] < least:
-            best, least = n, w[COST + n]
+        lowest = min(lowest, np.int64(float32(abs(w[COST + n] + LEAST_COST)).view(np.int32)) << 16 | n)
+    best = lowest & 0xFFFF
+    least = w[COST + best]
     for n in range(count):
         w[WEIGHED + n] = exp(least - w[COST + n])
     total, shift, square, excess = ZERO, ZERO, ZERO, ZERO
@@ -130,3 +134,35 @@ def locate(event: Event, tables: Array, grid: Array, priors: tuple[Array, Array]
         if outer:
             _costs(event, i, tables, tables.shape[2] - outer, outer, priors, w)
             found[UNSCANNED, i] = ONE / (ONE + own_step / outer_step * exp(log_sum - _moments(w, outer)[4]))
+
+
+@kernel
+def prepare_times(times: Array, light: Array, constants: Array, limits: tuple[float, int], prepared: Array) -> None:
+    """See `Timing.prepared`. Each channel's `constants` are its delay, and two each for its walk and its variance.
+
+    A time is kept if it is near one that most others are near: within `limits`, a time and a number of σ.
+    """
+    (longest, sigmas), channels = limits, len(times)
+    corrected, sigma = np.empty(channels), np.empty(channels)
+    for i in range(times.shape[1]):
+        known = 0
+        for c in range(channels):
+            inverse = 1 / light[c, i]
+            corrected[c] = (
+                times[c, i] - constants[c, 0] - constants[c, 1] * np.sqrt(inverse) - constants[c, 2] * inverse
+            )
+            sigma[c] = np.sqrt(constants[c, 3] * inverse + constants[c, 4])
+            corrected[c] = corrected[c] if sigma[c] < np.inf else np.nan
+            known += corrected[c] == corrected[c]
+        for origin in range(channels):
+            near = 0
+            for c in range(channels):
+                late = corrected[c] - corrected[origin]
+                is_near = abs(late) <= longest + sigmas * sigma[c]
+                prepared[0, c, i], prepared[1, c, i] = (late, 1 / sigma[c] ** 2) if is_near else (0.0, 0.0)
+                near += is_near
+            if near > 1 and 2 * near >= known:
+                break
+        else:
+            for c in range(channels):
+                prepared[0, c, i] = prepared[1, c, i] = 0

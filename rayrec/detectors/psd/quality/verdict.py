@@ -61,11 +61,18 @@ def measures(model: Model, tally: Tally) -> list[Measure]:
     statuses = np.array([_statuses(tally, bar) for bar in plane.bars])
     hits = np.where(statuses.sum(axis=1) >= FEWEST_HITS, statuses.sum(axis=1), np.nan)
     ok, events = statuses[:, Status.ok] / hits, max(tally.cuts.events_in, 1)
+    bright = statuses[:, [Status.high_light, Status.pile_up]].sum(axis=1) / hits
     return [
         Measure(GAIN, gains, gains * errors, channels, 1.0, NEAR_TRAINING, NEAR_NEIGHBOURS),
-        Measure(OK_SHARE, ok, np.sqrt((ok * (1 - ok) + 1 / hits) / hits), bars, near_neighbours=(0.85, 100)),
+        Measure(OK_SHARE, ok, _error(ok, hits), bars, near_neighbours=(0.85, 100)),
+        Measure("share of hits with pile-up or too much light", bright, _error(bright, hits), bars, None, None, (0, 2)),
         Measure("hits per event", statuses.sum(axis=1) / events, np.sqrt(statuses.sum(axis=1)) / events, bars),
     ]
+
+
+def _error(share: Array, hits: Array) -> Array:
+    """Binomial, and not 0 for a share of 0 or 1."""
+    return np.asarray(np.sqrt((share * (1 - share) + 1 / hits) / hits))
 
 
 def faults(model: Model, tally: Tally) -> list[Fault]:
