@@ -82,7 +82,9 @@ def test_the_report_compares_the_bars_and_has_a_page_for_each(folder):
 
 def test_charges_are_counted_on_past_missing_ones():
     charges = [1, 2, 6, 7, 8, 14]
-    assert fit_birks(birks_light(np.array(charges), 0.008)) == (charges, pytest.approx(0.008, rel=0.05))
+    assert fit_birks(birks_light(np.array(charges), 0.008)) == (charges, pytest.approx((0.008, 0), rel=0.05))
+    charges = list(range(1, 11))
+    assert fit_birks(birks_light(np.array(charges), 0.05, 0.3)) == (charges, pytest.approx((0.05, 0.3), rel=0.05))
 
 
 def test_only_differences_of_times_matter(folder, plane_model):

@@ -24,10 +24,16 @@ def known_median(values: Array, known: Array) -> Array:
     return np.array([[np.median(row[own]) if own.any() else 0.0] for row, own in zip(values, known, strict=True)])
 
 
+def median(values: Array) -> float:
+    """For the few values of a small file, NumPy's own takes ten times as long."""
+    rising = np.sort(values)
+    return float(rising[(len(rising) - 1) // 2] / 2 + rising[len(rising) // 2] / 2) if len(rising) else np.nan
+
+
 def centre_and_width(values: Array) -> tuple[float, float]:
     """The median, and the σ of a Gaussian with the same median absolute deviation."""
-    centre = float(np.median(values))
-    return centre, MAD_TO_SIGMA * float(np.median(abs(values - centre)))
+    centre = median(values)
+    return centre, MAD_TO_SIGMA * median(abs(values - centre))
 
 
 def less_mean(values: Array, weights: Array) -> Array:

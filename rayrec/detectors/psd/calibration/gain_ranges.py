@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rayrec.core.arrays import Array, Json
+from rayrec.detectors.psd.statistics import median
 
 LINEAR_UP_TO = 0.75
 """Of the high gain's highest signal. An amplifier bends before it clips, so the low gain takes over here."""
@@ -35,10 +36,10 @@ def fit_range(sums: Sequence[Array], highest_signal: float) -> Json | None:
     lever, rise = (ss - s * s / np.maximum(pairs, 1))[counted], (sl - s * low / np.maximum(pairs, 1))[counted]
     slopes = rise / np.maximum(lever, 1e-300)
     order = np.argsort(slopes)
-    median = slopes[order][np.searchsorted(np.cumsum(lever[order]), lever.sum() / 2)]
-    if not 1e-4 < abs(median) < 1:
+    usual = slopes[order][np.searchsorted(np.cumsum(lever[order]), lever.sum() / 2)]
+    if not 1e-4 < abs(usual) < 1:
         return None
-    alike = abs(slopes / median - 1) < 0.05
+    alike = abs(slopes / usual - 1) < 0.05
     slope = rise[alike].sum() / lever[alike].sum()
     pedestal = np.median((low - slope * s)[counted] / pairs[counted])
     return {"ratio": float(1 / slope), "pedestal": float(pedestal), "switch": LINEAR_UP_TO * highest_signal}
@@ -52,7 +53,7 @@ def pedestal_now(gain_range: Json, signals: Array, low: Array, sound: Array) -> 
     ]
     if len(rest := rest[np.isfinite(rest)]) < FEWEST_PAIRS:
         return float(gain_range["pedestal"])
-    off = abs(rest - np.median(rest))
+    off = abs(rest - median(rest))
     core = rest[off <= OUTLIER_MEDIANS * np.mean(off)]
     has_moved = abs(core.mean() - gain_range["pedestal"]) > core.std() * (0.25 + 4 / np.sqrt(len(core)))
     return float(core.mean() if has_moved else gain_range["pedestal"])

@@ -9,7 +9,7 @@ from rayrec.detectors.psd.answer import Hits, Status
 from rayrec.detectors.psd.calibration.spectrum import Spectrum, peak_cores
 from rayrec.detectors.psd.methods.locator import MOST_UNSCANNED
 from rayrec.detectors.psd.methods.posterior import Posterior
-from rayrec.detectors.psd.statistics import between, evenly, less_mean, rare_chi2
+from rayrec.detectors.psd.statistics import between, evenly, less_mean, median, rare_chi2
 
 FEWEST_EVENTS = 12
 NODES = 1024
@@ -81,7 +81,7 @@ class Comparison:
         if true_x is not None:
             chi2, freedom = squares.sum(axis=0), sound.sum(axis=0) - 1
         # The median of a chi2 is about its degrees of freedom less 2/3; the rest allows for the nodes' spacing.
-        misfit = float(np.median(chi2 / (freedom + 0.25)))
+        misfit = median(chi2 / (freedom + 0.25))
         is_ordinary = chi2 < max(misfit, 1) * self.outlier_chi2[freedom]
         pull_on_x = weights * less_mean(slopes, weights)
         information = (pull_on_x * slopes).sum(axis=0) + 1 / self.light.spread**2
@@ -96,7 +96,7 @@ class Comparison:
         shares = (light / np.exp(excess)).sum(axis=1) / (usual.sum(axis=1) + 1e-30)
         return Compared(
             x=x,
-            resolution=float(np.median(found.sigma[rows])),
+            resolution=median(found.sigma[rows]),
             light=light,
             sound=sound,
             is_ordinary=is_ordinary,

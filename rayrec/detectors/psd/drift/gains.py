@@ -100,7 +100,7 @@ class GainFitter:
         return covariance @ pull, covariance
 
     def _evidence(self, events: Compared) -> Evidence:
-        first, last = np.quantile(events.x, [0.02, 0.98])
+        first, last = np.sort(events.x)[[len(events.x) // 50, -1 - len(events.x) // 50]]
         slices = int(np.clip((last - first) / (SLICE_SIGMAS * events.resolution), 1, PLACES))
         width = (last - first) / slices or 1.0
         evidence = self._by_slices(events, np.clip((events.x - first) // width, 0, slices - 1).astype(np.intp))

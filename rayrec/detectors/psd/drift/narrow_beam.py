@@ -14,7 +14,7 @@ from rayrec.detectors.psd.drift import gain_fit
 from rayrec.detectors.psd.drift.comparison import FEWEST_EVENTS, Compared
 from rayrec.detectors.psd.drift.gain_fit import CHANGE_SIGMAS, MODEL_ERROR, PLACES, SPREADS, GainFit
 from rayrec.detectors.psd.methods.posterior import Posterior
-from rayrec.detectors.psd.statistics import rare_chi2
+from rayrec.detectors.psd.statistics import median, rare_chi2
 
 NODES_PER_STEP, MOST_NODES = 6, 1500
 WIDTHS = 12
@@ -36,8 +36,8 @@ def _patterns(events: Compared) -> tuple[Array, Array, Array]:
     patterns = np.sqrt(light / light.sum(axis=0))
     if len(rows) < FEWEST_EVENTS or not channels.any():
         return channels, rows, patterns
-    distances = np.linalg.norm(patterns - np.median(patterns, axis=1, keepdims=True), axis=0)
-    in_beam = distances <= STRAY_MEDIANS * np.median(distances)
+    distances = np.linalg.norm(patterns - np.sort(patterns)[:, len(rows) // 2, None], axis=0)
+    in_beam = distances <= STRAY_MEDIANS * median(distances)
     return channels, rows[in_beam], patterns[:, in_beam]
 
 

@@ -5,6 +5,7 @@ A beam that moves is found too. That does no harm, since each stretch then gets 
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -76,13 +77,19 @@ def _chi2(inside: Array, events: Array, whole: Array, all_events: int) -> Array:
     return np.asarray((excess**2).sum(axis=0) * all_events / np.maximum(events * (all_events - events), 1))
 
 
-def _clearest(sums: Array, edges: Array, first: int, last: int) -> tuple[float, int, int]:
-    """The chi2 and the cells of the stretch that is least like the rest: any start of the part, or a shorter spell."""
-    spells = [(np.full(last - first, first), np.arange(first, last))]
-    for length in (2**power for power in range(1, (last - first).bit_length() - 1)):
-        starts = np.arange(first, last - length + 1, max(length // 4, 1))
+@lru_cache(64)
+def _spells(cells: int) -> Array:
+    """The starts and stops of every beginning of some cells, and of overlapping spells of 2, 4, 8, ... of them."""
+    spells = [(np.zeros(cells, np.intp), np.arange(cells))]
+    for length in (2**power for power in range(1, cells.bit_length() - 1)):
+        starts = np.arange(0, cells - length + 1, max(length // 4, 1))
         spells.append((starts, starts + length))
-    starts, stops = map(np.concatenate, zip(*spells, strict=True))
+    return np.hstack(spells)
+
+
+def _clearest(sums: Array, edges: Array, first: int, last: int) -> tuple[float, int, int]:
+    """The chi2 and the cells of the stretch that is least like the rest."""
+    starts, stops = _spells(last - first) + first
     inside, events = edges[stops] - edges[starts], edges[last] - edges[first]
     chi2 = _chi2(sums[:, stops] - sums[:, starts], inside, sums[:, last, None] - sums[:, first, None], events)
     chi2 *= (inside >= SHORTEST) & (events - inside >= SHORTEST)

@@ -17,8 +17,10 @@ from rayrec.detectors.psd.drift.steps import difference
 
 SWAP_BY_CHANCE = 0.003
 """A drift of n gains looks like a swap, but for a share r of its unevenness, with a chance of about r to the n − 1."""
+STEADY_BY_CHANCE, USUAL_DEPARTURE = 0.01, 0.25
+"""A drift may also land where the mirrored bar looks steady. The chance is the ratio of the two fits' volumes."""
 CLEAR = 3
-"""As a multiple of what just counts as a change. The mirrored bar may pass by chance where the true one nearly does."""
+"""As a multiple of what just counts as a difference."""
 LEAST_IMBALANCE = 0.02
 """With more nearly equal gains, a beam that moves to its mirror image looks just like a swap."""
 
@@ -35,7 +37,9 @@ def explains_better(swapped: GainFit | None, direct: GainFit) -> bool:
     if not (swapped and swapped.fits) or (_used(swapped) < _used(direct) / 2).any():
         return False
     as_uneven = SWAP_BY_CHANCE ** (1 / (len(direct.dead) - 1)) * direct.unevenness - MODEL_ERROR
-    return not direct.fits or swapped.unevenness < as_uneven or (swapped.is_steady and direct.departure > CLEAR)
+    measured = len(direct.dead) - (direct.shift_error is not None)
+    by_chance = (max(swapped.departure, USUAL_DEPARTURE) / max(direct.departure, 1)) ** (measured / 2)
+    return not direct.fits or swapped.unevenness < as_uneven or (swapped.is_steady and by_chance < STEADY_BY_CHANCE)
 
 
 def _used(fit: GainFit) -> Array:

@@ -19,7 +19,7 @@ from rayrec.detectors.psd.report.study import cells
 from rayrec.detectors.psd.statistics import nearest_of
 
 FEWEST_EVENTS = 30
-BIRKS = np.r_[0, np.geomspace(1e-4, 0.1, 400)]
+BIRKS, HALOS, FEWEST_FOR_HALO = np.r_[0, np.geomspace(1e-4, 0.3, 400)], np.linspace(0, 0.7, 36), 5
 USUAL_BIRKS, MOST_MISSING = 0.01, 24
 SPECTRUM_STEP = 0.02
 
@@ -56,23 +56,27 @@ def uncorrected(model: Model, signals: Array, light: Array) -> Array:
     return np.asarray(total * np.median(light / total)) if len(total) else total
 
 
-def birks_light(charge: Array, saturation: Array | float) -> Array:
-    """Birks' law for a deposit that grows as Z², against a singly charged particle's light."""
-    return np.asarray(charge**2 / (1 + saturation * (charge**2 - 1)))
+def birks_light(charge: Array, saturation: Array | float, halo: Array | float = 0.0) -> Array:
+    """Birks' law for a deposit that grows as Z², against a singly charged particle's light.
+
+    The share `halo` of it is carried off the track by delta rays, and does not saturate.
+    """
+    return np.asarray(charge**2 * (halo + (1 - halo) / (1 + saturation * (charge**2 - 1))))
 
 
-def fit_birks(peaks: Array) -> tuple[list[int], float]:
-    """Each peak's charge, and the saturation, for peaks whose first is of charge 1. Charges may be missing.
+def fit_birks(peaks: Array) -> tuple[list[int], tuple[float, float]]:
+    """Each peak's charge, and the saturation and halo, for peaks whose first is of charge 1. Charges may be missing.
 
     Real scintillators follow the law only roughly, so each peak is counted on from the last, by the fit so far.
     """
-    charges, saturation, logs = [1], USUAL_BIRKS, np.log(peaks)
+    charges, law, logs = [1], (USUAL_BIRKS, 0.0), np.log(peaks)
     for count in range(2, len(peaks) + 1):
-        steps = np.log(birks_light(charges[-1] + np.arange(MOST_MISSING + 2), saturation))
+        steps = np.log(birks_light(charges[-1] + np.arange(MOST_MISSING + 2), *law))
         charges.append(charges[-1] + 1 + int(abs(steps[1:] - steps[0] - (logs[count - 1] - logs[count - 2])).argmin()))
-        misses = np.log(birks_light(np.array(charges), BIRKS[:, None])) - logs[:count]
-        saturation = float(BIRKS[misses.var(axis=1).argmin()]) if count > 2 or count == len(peaks) else saturation
-    return charges, saturation
+        trials = np.array(np.meshgrid(BIRKS, HALOS if count >= FEWEST_FOR_HALO else 0)).reshape(2, -1, 1)
+        best = (np.log(birks_light(np.array(charges), *trials)) - logs[:count]).var(axis=1).argmin()
+        law = (float(trials[0, best, 0]), float(trials[1, best, 0])) if count > 2 or count == len(peaks) else law
+    return charges, law
 
 
 @dataclass(frozen=True)
@@ -82,38 +86,41 @@ class ChargePeak:
     after: Gaussian
 
 
-def fit_charges(before: Array, after: Array) -> tuple[list[ChargePeak], float]:
-    """A Gaussian for the core of each peak, of the same events before and after the correction; and Birks' k."""
+def fit_charges(before: Array, after: Array) -> tuple[list[ChargePeak], tuple[float, float]]:
+    """A Gaussian for the core of each peak, of the same events before and after the correction; and Birks' law."""
     peaks = charge_peaks(np.log(after))
     nearest = nearest_of(peaks, np.log(after))
     members = [own for peak in range(len(peaks)) if (own := nearest == peak).sum() >= FEWEST_EVENTS] or [after > 0]
     fits = [(fit_gaussian(before[own]), fit_gaussian(after[own])) for own in members]
-    charges, saturation = fit_birks(np.array([fit.mean for _, fit in fits]))
-    return [ChargePeak(int(charge), *fit) for charge, fit in zip(charges, fits, strict=True)], saturation
+    charges, law = fit_birks(np.array([fit.mean for _, fit in fits]))
+    return [ChargePeak(int(charge), *fit) for charge, fit in zip(charges, fits, strict=True)], law
 
 
 def charge_section(before: Array, after: Array, first: list[PageBlock]) -> Section:
     """From the light of events with status `ok`."""
     if len(after) < FEWEST_EVENTS:
         return Section("Light and charge", first)
-    peaks, saturation = fit_charges(before, after)
-    rows = [_peak_row(peak, saturation) for peak in peaks]
+    peaks, law = fit_charges(before, after)
+    rows = [_peak_row(peak, law) for peak in peaks]
     spectrum = (
         f"The light of {len(after):,} test and validation hits with status `ok`, before and after its correction for "
         "position, with a Gaussian fitted to the core of each peak. The lowest peak is taken for charge 1."
     )
     table = "The peaks. A resolution in charge is σ over the slope of Birks' law there, in units of e."
-    draw = partial(_draw_charges, before, after, peaks, saturation)
+    draw = partial(_draw_charges, before, after, peaks, law)
     blocks: list[PageBlock] = [
         Plot("charge_spectrum", spectrum, draw, (WIDTH, 3.1)),
         Table("charge_peaks", table, rows),
     ]
-    birks = f"Birks' law, light = Z² / (1 + k (Z² − 1)), fits the peaks best with k = {saturation:.3g}."
+    birks = (
+        "Birks' law with a halo, light = Z² (h + (1 − h) / (1 + k (Z² − 1))), fits the peaks best with "
+        f"k = {law[0]:.3g} and h = {law[1]:.2g}. With under {FEWEST_FOR_HALO} peaks, h is held at 0."
+    )
     return Section("Light and charge", [*first, *blocks, *([Paragraph(birks)] if len(peaks) > 1 else [])])
 
 
-def _peak_row(peak: ChargePeak, saturation: float) -> Json:
-    slope = peak.after.mean * 2 * (1 - saturation) / (peak.charge * (1 + saturation * (peak.charge**2 - 1)))
+def _peak_row(peak: ChargePeak, law: tuple[float, float]) -> Json:
+    slope = peak.after.mean * np.diff(np.log(birks_light(peak.charge + np.array([-0.01, 0.01]), *law)))[0] / 0.02
     row: Json = {"charge": peak.charge, "hits": round(peak.after.entries)}
     estimates = {"light": (peak.after.mean, peak.after.sigma / np.sqrt(peak.after.entries))}
     for when, fit in (("before", peak.before), ("after", peak.after)):
@@ -136,7 +143,9 @@ def draw_spectrum(axes: Axes, before: Array, after: Array) -> Array:
     return edges
 
 
-def _draw_charges(before: Array, after: Array, peaks: list[ChargePeak], saturation: float, figure: Figure) -> None:
+def _draw_charges(
+    before: Array, after: Array, peaks: list[ChargePeak], law: tuple[float, float], figure: Figure
+) -> None:
     grid = panels(figure, 2, 2, width_ratios=[2, 1]) if len(peaks) > 1 else panels(figure, 1, 1)
     edges = draw_spectrum(grid[0], before, after)
     for fit in (peak.after for peak in peaks):
@@ -144,8 +153,8 @@ def _draw_charges(before: Array, after: Array, peaks: list[ChargePeak], saturati
         grid[0].plot(light, fit.density(light) * light * np.log(edges[1] / edges[0]), "k", linewidth=0.8)
     if len(peaks) > 1:
         charges, means = np.array([(peak.charge, peak.after.mean) for peak in peaks]).T
-        fine, unit = np.linspace(1, charges[-1], 50), np.median(means / birks_light(charges, saturation))
-        grid[1].plot(fine**2, unit * birks_light(fine, saturation), "k", linewidth=0.8)
+        fine, unit = np.linspace(1, charges[-1], 50), np.median(means / birks_light(charges, *law))
+        grid[1].plot(fine**2, unit * birks_light(fine, *law), "k", linewidth=0.8)
         grid[1].errorbar(charges**2, means, [peak.after.sigma for peak in peaks], fmt="o", markersize=3)
         grid[1].set(xlabel="Z²", ylabel="Light")
         letter(grid, ("Spectrum", "Birks' law"))
