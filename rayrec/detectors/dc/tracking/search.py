@@ -67,7 +67,7 @@ def _wire_densities(track: TrackTerms, missing: int, count: int, space: Space) -
         for k in range(6):
             block[n + k * BLOCK] = residuals[k]
     # The power (dof + dimensions) / 2 of the tail is taken by the bits of that sum, since pow() is slow.
-    is_five, scale = np.float32(missing != COMPLETE), np.float32(track.dof * track.width**2)
+    is_five, scale = ONE if missing != COMPLETE else ZERO, np.float32(track.dof * track.width**2)
     power = track.dof + (3 if missing == COMPLETE else 2)
     for n in range(count):
         a, b, c, da, db, dc = row_of(block, n)
@@ -129,7 +129,7 @@ def _gate(windows: Array, wire: Array, first: Array, region: int, seed: int, spa
             code = p << PAIR_BITS | np.int64(q)
             if max(inners, outers, sixes) >= GATED_AT_ONCE:
                 space.sizes[0], space.sizes[1], space.sizes[2] = inners, outers, sixes
-                return code
+                return int(code)
             c, d = wire[np.uint64(inner[q])], wire[np.uint64(outer[q])]
             room = left - (part[0] + z2[2] * c) ** 2 - (part[1] + z3[2] * c + z3[3] * d) ** 2
             if room < 0:
