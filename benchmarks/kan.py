@@ -30,8 +30,9 @@ def _network(peer: dict[str, str] | None = None) -> Any:
     import torch
 
     from rayrec.networks.kan.network import ResidualNetwork
+    from rayrec.networks.kan.shape import Shape
 
-    network = ResidualNetwork(len(BEAM.channels))
+    network = ResidualNetwork(len(BEAM.channels), Shape())
     if peer is None:
         return network
     if not find_spec("inkan"):
@@ -167,7 +168,8 @@ def kan(data: Data) -> Iterator[Row]:
     x, predict = _signals(data), _predictor(data)
     peers = [partial(_on_torch, _network(peer).eval(), x) for peer in PEERS.values()]
     inference = [len(x) / seconds for seconds in cpu_seconds(partial(predict, x), *peers)]
-    for work, (ours, *theirs), target in ("Inference", inference, 2), ("Training, batch 64", training_rates(data), 1.5):
+    rates = ("Inference", inference, 2.5), ("Training, batch 64", training_rates(data), 1.7)
+    for work, (ours, *theirs), target in rates:
         for peer, rate in zip(PEERS, theirs, strict=True):
             yield compare(work, ours, "events/s", peer, rate, target)
     difference = abs(predict(x) - _on_torch(_trained(data)[0], x)).max()

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,34 +11,37 @@ from scipy.interpolate import BSpline
 from scipy.special import expit
 
 from rayrec.networks.kan import cpu as on_cpu
-from rayrec.networks.kan.grid import BASE, SCALE, SILU, SPLINES
+from rayrec.networks.kan.grid import BASE, SCALE, Grid
 from rayrec.networks.kan.inference import predictor
 from rayrec.networks.kan.layer import KANLayer
 from rayrec.networks.kan.network import ResidualNetwork, through_kernels
-from rayrec.networks.vector_lanes import LANES
+from rayrec.networks.kan.shape import Shape
 
-KNOTS = np.linspace(-2.2, 2.2, 12)
+PAPER = Shape()
+SHAPES = [PAPER, Shape(grid=None), Shape((7, 130), (9,), Grid(8, 2)), Shape((5, 6, 7, 8, 9, 10), (4, 3), None)]
 
 
-def scipy_basis(x, derivative=0):
-    """(8, *x.shape): each cubic B-spline on its own five knots, and zero beyond them."""
-    splines = [BSpline.basis_element(KNOTS[k : k + 5], extrapolate=False) for k in range(8)]
-    return np.nan_to_num([spline(x, nu=derivative) for spline in splines])
+def knots_of(grid, more=0):
+    return -1 + 2 / grid.intervals * np.arange(-grid.degree - more, grid.intervals + grid.degree + more + 1)
+
+
+def scipy_basis(x, grid, derivative=0):
+    """(splines, *x.shape): each B-spline on its own knots, and zero beyond them."""
+    knots = [knots_of(grid)[k : k + grid.degree + 2] for k in range(grid.intervals + grid.degree)]
+    return np.nan_to_num([BSpline.basis_element(own, extrapolate=False)(x, nu=derivative) for own in knots])
 
 
 def true_silu(x, derivative=0):
     return expit(x) * (1 + x * expit(-x)) if derivative else x * expit(x)
 
 
-def layer_silu(x, derivative=0):
-    spline = BSpline(np.linspace(-3.4, 3.4, 18), SILU, 3)
-    return np.where(abs(x) < 2.2, spline(x, nu=derivative), true_silu(x, derivative))
+def layer_silu(x, grid, derivative=0):
+    spline = BSpline(knots_of(grid, grid.degree), grid.silu, grid.degree)
+    return np.where(abs(x) < knots_of(grid)[-1], spline(x, nu=derivative), true_silu(x, derivative))
 
 
 def by_kernels(layer, x):
-    outputs = layer.edges.shape[2]
-    edges = torch.nn.functional.pad(layer.edges, (0, -outputs % LANES)) if outputs % LANES else layer.edges
-    return through_kernels(on_cpu.kan, x, edges)[:, :outputs]
+    return through_kernels(partial(on_cpu.kan, layer.grid), x, layer.edges)
 
 
 def by_torch(layer, x):
@@ -45,16 +49,17 @@ def by_torch(layer, x):
 
 
 def arrays(module):
-    return {f"network.{name}": value.float().numpy().copy() for name, value in module.state_dict().items()}
+    weights = {f"network.{name}": value.float().numpy().copy() for name, value in module.state_dict().items()}
+    return weights | module.shape.state
 
 
-def lively_network(inputs, splines=True):
+def lively_network(inputs, shape=PAPER):
     """With large enough weights that every spline matters and some activations pass the knots."""
     torch.manual_seed(0)
-    network = ResidualNetwork(inputs, splines)
+    network = ResidualNetwork(inputs, shape)
     for name, value in network.state_dict().items():
         if name.endswith("edges"):
-            value[:, :SPLINES] *= 50
+            value[:, :BASE] *= 50
         value *= 2
     return network
 
@@ -65,51 +70,75 @@ def assert_close(got, expected, tolerance):
     np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * np.abs(expected).max(initial=0))
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(63, 5, 7), (520, 12, 200), (40, 1, 101)])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs", "grid"),
+    [
+        (63, 5, 7, Grid()),
+        (520, 12, 200, Grid()),
+        (40, 1, 101, Grid()),
+        (63, 6, 7, Grid(2, 1)),
+        (63, 6, 7, Grid(8, 2)),
+        (63, 6, 7, Grid(50, 5)),
+    ],
+)
 @pytest.mark.parametrize(
     ("path", "dtype", "tolerance"),
     [(by_kernels, torch.float32, 2e-6), (by_torch, torch.float32, 2e-6), (by_torch, torch.float64, 1e-13)],
 )
 def test_values_and_gradients_match_scipy_inside_on_and_outside_the_knots(
-    rows, inputs, outputs, path, dtype, tolerance
+    rows, inputs, outputs, grid, path, dtype, tolerance
 ):
     rng = np.random.default_rng(0)
-    points = np.concatenate([KNOTS, [-200, -8, 0, 8], rng.uniform(-3, 3, rows * inputs - 16)])
+    points = np.r_[knots_of(grid), -200, -8, 0, 8] + (grid != Grid()) * 1e-3  # Slopes of a low degree jump at knots.
+    points, tolerance = np.r_[points, rng.uniform(-3, 3, rows * inputs - len(points))], tolerance * grid.spans / 11
     x = torch.tensor(rng.permutation(points).reshape(rows, inputs), dtype=dtype, requires_grad=True)
-    layer = KANLayer(inputs, outputs).to(dtype)
+    layer = KANLayer(inputs, outputs, grid).to(dtype)
     layer.load_state_dict({"edges": torch.tensor(rng.normal(size=layer.edges.shape))})
     upstream = rng.normal(size=(rows, outputs))
     y = path(layer, x)
     y.backward(torch.tensor(upstream, dtype=dtype))
 
     at, edges = x.detach().double().numpy(), layer.edges.detach().double().numpy()
-    spline, base, scale = edges[:, :SPLINES], edges[:, BASE], edges[:, SCALE]
-    values, slopes, silu, silu_slope = scipy_basis(at), scipy_basis(at, 1), layer_silu(at), layer_silu(at, 1)
+    spline, base, scale = edges[:, :BASE], edges[:, BASE], edges[:, SCALE]
+    values, slopes, silu, silu_slope = (f(at, grid, order) for f in (scipy_basis, layer_silu) for order in (0, 1))
     for got, expected in [
         (y, silu @ base + np.einsum("kni,iko,io->no", values, spline, scale)),
         (x.grad, silu_slope * (upstream @ base.T) + np.einsum("kni,iko,io,no->ni", slopes, spline, scale, upstream)),
         (layer.edges.grad[:, BASE], silu.T @ upstream),
         (layer.edges.grad[:, SCALE], np.einsum("kni,iko,no->io", values, spline, upstream)),
-        (layer.edges.grad[:, :SPLINES], np.einsum("kni,io,no->iko", values, scale, upstream)),
+        (layer.edges.grad[:, :BASE], np.einsum("kni,io,no->iko", values, scale, upstream)),
     ]:
         assert_close(got, expected, tolerance)
 
 
 @pytest.mark.parametrize("path", [by_kernels, by_torch])
 def test_an_edge_without_splines_is_the_silu_to_2e_5(path):
-    layer, x = KANLayer(1, 1).requires_grad_(False), torch.linspace(-6, 6, 5001)[:, None]
+    layer, x = KANLayer(1, 1, Grid()).requires_grad_(False), torch.linspace(-6, 6, 5001)[:, None]
     layer.edges[:] = 0
     layer.edges[:, BASE] = 1
     np.testing.assert_allclose(path(layer, x), true_silu(x.double().numpy()), rtol=0, atol=2e-5)
 
 
 def test_the_network_has_the_parameters_of_table_2():
-    assert sum(p.numel() for p in ResidualNetwork(6).parameters()) == 682_901
+    assert sum(p.numel() for p in ResidualNetwork(6, PAPER).parameters()) == 682_901
 
 
-@pytest.mark.parametrize("rows", [1, 64, 520])
-def test_the_kernels_give_the_network_the_gradients_of_plain_torch(rows):
-    fast, plain = lively_network(6), lively_network(6).double()
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_shape_counts_its_weights_and_is_read_from_them(shape):
+    network = ResidualNetwork(6, shape)
+    assert shape.weights(6) == sum(p.numel() for p in network.parameters())
+    assert Shape.from_state(arrays(network)) == shape
+
+
+@pytest.mark.parametrize(("degree", "limit"), [(1, 0.05), (2, 0.01), (3, 0.002), (4, 0.002), (5, 0.002)])
+def test_the_silu_is_kept_on_every_grid(degree, limit):
+    x = np.linspace(-7, 7, 2001)
+    assert max(abs(layer_silu(x, Grid(count, degree)) - true_silu(x)).max() for count in range(2, 51)) < limit
+
+
+@pytest.mark.parametrize(("rows", "shape"), [(1, PAPER), (64, PAPER), (520, PAPER), (64, SHAPES[2])])
+def test_the_kernels_give_the_network_the_gradients_of_plain_torch(rows, shape):
+    fast, plain = lively_network(6, shape), lively_network(6, shape).double()
     x = torch.randn(6, rows).T
     results = []
     for network, inputs in (fast, x.clone().requires_grad_()), (plain, x.double().requires_grad_()):
@@ -121,18 +150,18 @@ def test_the_kernels_give_the_network_the_gradients_of_plain_torch(rows):
 
 
 def test_weights_that_change_before_the_backward_pass_are_refused():
-    layer = KANLayer(3, 100)
+    layer = KANLayer(3, 100, Grid())
     y = by_kernels(layer, torch.ones(2, 3))
     layer.edges.detach().zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
 
 
-@pytest.mark.parametrize("splines", [True, False])
+@pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("rows", [0, 1, 700])
 @pytest.mark.parametrize("device", ["cpu", "cpu:0"], ids=["kernels", "torch, as for a GPU"])
-def test_the_predictor_matches_the_module(splines, rows, device):
-    network = lively_network(4, splines)
+def test_the_predictor_matches_the_module(shape, rows, device):
+    network = lively_network(4, shape)
     x = 2 * torch.randn(rows, 4)
     got = predictor(arrays(network), device)(x.numpy())
     assert got.dtype == np.float32
@@ -140,7 +169,7 @@ def test_the_predictor_matches_the_module(splines, rows, device):
 
 
 def test_the_network_stays_on_the_device_that_it_was_moved_to():
-    network = ResidualNetwork(6).to("meta")
+    network = ResidualNetwork(6, PAPER).to("meta")
     y = network(torch.empty(5, 6, device="meta"))
     y.sum().backward()
     assert y.shape == (5,)
@@ -159,7 +188,7 @@ def test_a_wild_input_touches_no_other_row(bad):
 
 
 def test_inputs_of_the_wrong_width_are_refused():
-    network = ResidualNetwork(6)
+    network = ResidualNetwork(6, PAPER)
     with pytest.raises(ValueError, match="rows of 6 inputs"):
         predictor(arrays(network))(np.ones((3, 5)))
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):

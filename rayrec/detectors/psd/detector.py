@@ -115,6 +115,11 @@ class BarDetector(Detector[BarSimulate, BarTrain, BarReconstruct]):
         tracker = Tracker(settings, conditions, model.calibration) if settings.inputs.tracker else None
         return PlaneReconstructor(model, method, conditions, tracker, "cuda" if settings.gpus else None)
 
+    def onnx_file(self, model: Model, method: str, part: str | None) -> bytes:
+        from rayrec.detectors.psd.methods.onnx_file import onnx_file
+
+        return onnx_file(model, method, part)
+
     def faults(self, model: Model, tally: Tally, neighbours: Sequence[Tally]) -> list[Fault]:
         return verdict.faults(model, tally)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     Discriminator,
+    Field,
     NonNegativeFloat,
     PositiveFloat,
     Tag,
@@ -22,9 +23,15 @@ from rayrec.core.settings import (
     Settings,
     TrainSettings,
 )
+from rayrec.networks.kan.grid import Grid
+from rayrec.networks.kan.shape import Shape
+from rayrec.networks.names import MOST_NETWORKS, Widths, check_methods, check_network_name, kind_of
 
 METHODS = ("lightnet", "likelihood", "ratio", "mlp", "kan")
+NETWORKS = {"lightnet": ("widths",), "mlp": ("widths", "head"), "kan": ("widths", "head", "grid", "order")}
+"""The methods that are networks, and what a job can set for each."""
 MOST_CHANNELS = 128
+MOST_WEIGHTS = 5_000_000
 HERD_CHANNELS = {"ch1": -150.0, "ch2": -120.0, "ch3": -90.0, "ch11": 150.0, "ch12": 120.0, "ch13": 90.0}
 
 
@@ -145,6 +152,36 @@ class CutSettings(Settings):
         return window
 
 
+class BarNetwork(Settings):
+    """The shape of one network. What is left out stays as the method has it."""
+
+    widths: Widths | None = None
+    """Up to 8 hidden layers of up to 512 units. `mlp` and `kan` take two for each residual block."""
+    head: Widths | None = None
+    """For `mlp` and `kan`, the dense layers after the blocks, within the same limits."""
+    grid: Annotated[int, Field(ge=2, le=50)] | None = None
+    """For `kan`, the intervals of its splines, from 2 to 50."""
+    order: Annotated[int, Field(ge=1, le=5)] | None = None
+    """For `kan`, the degree of its splines, from 1 to 5."""
+
+    def shape(self, kind: str) -> Shape:
+        """Of `mlp` or `kan`."""
+        grid = Grid(self.grid or Grid.intervals, self.order or Grid.degree) if kind == "kan" else None
+        return Shape(self.widths or Shape.widths, self.head or Shape.head, grid)
+
+    def check(self, name: str) -> None:
+        check_network_name(name, list(NETWORKS))
+        kind = kind_of(name)
+        if foreign := [key for key, value in self if value and key not in NETWORKS[kind]]:
+            raise ValueError(f"{name} has no `{foreign[0]}`; it takes: {', '.join(NETWORKS[kind])}")
+        if kind == "lightnet":
+            return
+        if len(self.widths or ()) % 2:
+            raise ValueError(f"{name} takes two widths for each residual block; the paper's are {list(Shape.widths)}")
+        if (weights := self.shape(kind).weights(inputs=1)) > MOST_WEIGHTS:
+            raise ValueError(f"{name} would have over {weights:,} weights, and the limit is {MOST_WEIGHTS:,}")
+
+
 class BarInputs(Inputs):
     daq: Input
     """Raw readings: `event` and a column per channel."""
@@ -171,6 +208,8 @@ class BarTrain(WithTruth, TrainSettings):
 
     bar: BarSettings
     cuts: CutSettings = CutSettings()
+    networks: Annotated[dict[str, BarNetwork], Field(min_length=1, max_length=MOST_NETWORKS)] | None = None
+    """Up to 12 networks to train beside `methods`, each under its name, as in `{kan-fine: {grid: 10}}`."""
     held_out: Literal["quick", "all", "none"] = "quick"
     """Which methods are fitted again without some scan points, for the report: `quick` leaves out `mlp` and `kan`."""
 
@@ -180,15 +219,16 @@ class BarTrain(WithTruth, TrainSettings):
         is_plain = isinstance(self.bar.channels, dict) and not (self.bar.times or self.bar.low_gain)
         return "lightnet" if is_plain else "likelihood"
 
-    @field_validator("methods")
+    @field_validator("networks")
     @classmethod
-    def _are_known(cls, methods: list[str] | None) -> list[str] | None:
-        if unknown := [name for name in methods or () if name not in METHODS]:
-            raise ValueError(f"unknown method '{unknown[0]}'; {suggest(unknown[0], METHODS)}")
-        return methods
+    def _can_be_built(cls, networks: dict[str, BarNetwork] | None) -> dict[str, BarNetwork] | None:
+        for name, network in (networks or {}).items():
+            network.check(name)
+        return networks
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
+        check_methods(self.methods, METHODS, self.networks)
         if not isinstance(self.bar.channels, dict):  # A channel map is checked once it has been read.
             return self
         channels = list(self.bar.channels)

@@ -11,10 +11,12 @@ import numpy as np
 
 from rayrec.core.arrays import Array
 from rayrec.networks.kan import kernels
+from rayrec.networks.kan.grid import Grid
+from rayrec.networks.kan.shape import LEAK
+from rayrec.networks.vector_lanes import LANES
 
 Back = Callable[[Array], list[Array]]
 Layer = Callable[..., tuple[Array, Back]]
-LEAK = 0.01
 
 
 @cache
@@ -37,17 +39,31 @@ def dense(x: Array, weight: Array, bias: Array, slope: float) -> tuple[Array, Ba
     return y, back
 
 
-def kan(x: Array, edges: Array, onto: Array | None = None) -> tuple[Array, Back]:
+def _padded(array: Array) -> Array:
+    """The kernels take whole lanes of outputs."""
+    spare = -array.shape[-1] % LANES
+    return np.concatenate([array, np.zeros((*array.shape[:-1], spare), np.float32)], axis=-1) if spare else array
+
+
+def kan(grid: Grid, x: Array, edges: Array, onto: Array | None = None) -> tuple[Array, Back]:
     """A KAN layer, whose value is added to a copy of `onto`."""
-    y = np.zeros((len(x), edges.shape[2]), np.float32) if onto is None else onto.copy()
-    kernels.add_layer(x, edges, y)
-    return y, lambda upstream: list(kernels.gradients(x, edges, upstream))
+    if edges.shape[:2] != (x.shape[1], grid.splines + 2):  # The kernels check no bounds.
+        raise ValueError(f"weights of the shape {edges.shape} do not suit {x.shape[1]} inputs and {grid}")
+    outputs, edges, basis = edges.shape[2], _padded(edges), kernels.basis_of(grid)
+    y = np.zeros((len(x), edges.shape[2]), np.float32) if onto is None else _padded(onto.copy())
+    kernels.add_layer(basis, x, edges, y)
+
+    def back(upstream: Array) -> list[Array]:
+        of_x, of_edges = kernels.gradients(basis, x, edges, _padded(upstream))
+        return [of_x, of_edges[..., :outputs]]
+
+    return np.ascontiguousarray(y[:, :outputs]), back
 
 
-def block(x: Array, first: Array, second: Array, weight: Array, bias: Array) -> tuple[Array, Back]:
+def block(grid: Grid, x: Array, first: Array, second: Array, weight: Array, bias: Array) -> tuple[Array, Back]:
     shortcut, back_shortcut = dense(x, weight, bias, 0.0)
-    hidden, back_first = kan(x, first)
-    y, back_second = kan(hidden, second, shortcut)
+    hidden, back_first = kan(grid, x, first)
+    y, back_second = kan(grid, hidden, second, shortcut)
 
     def back(upstream: Array) -> list[Array]:
         of_hidden, of_second = back_second(upstream)
@@ -58,13 +74,14 @@ def block(x: Array, first: Array, second: Array, weight: Array, bias: Array) -> 
     return y, back
 
 
-def network(x: Array, *parameters: Array) -> tuple[Array, Back]:
+def network(grid: Grid, blocks: int, x: Array, *parameters: Array) -> tuple[Array, Back]:
     """PSD-KAN, from the parameters of `ResidualNetwork` in their order."""
     ways_back = []
-    for start in (0, 4):
-        x, way_back = block(x, *parameters[start : start + 4])
+    for start in range(0, 4 * blocks, 4):
+        x, way_back = block(grid, x, *parameters[start : start + 4])
         ways_back.append(way_back)
-    for start, slope in zip(range(8, 16, 2), (LEAK, LEAK, LEAK, 1.0), strict=True):
+    for start in range(4 * blocks, len(parameters), 2):
+        slope = LEAK if start < len(parameters) - 2 else 1.0
         x, way_back = dense(x, parameters[start], parameters[start + 1], slope)
         ways_back.append(way_back)
 

@@ -1,6 +1,7 @@
 """PSD-KAN: the residual network of the HERD PSD paper's Table 2 and Figures 6 and 7."""
 
-from itertools import pairwise
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,22 +10,20 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import leaky_relu
 
 from rayrec.networks.kan import cpu
+from rayrec.networks.kan.grid import Grid
 from rayrec.networks.kan.kernels import ROWS
 from rayrec.networks.kan.layer import KANLayer
-
-HIDDEN = 100
-WIDTH = 200
-HEAD = (WIDTH, 100, 100, 50, 1)
+from rayrec.networks.kan.shape import LEAK, Shape
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, inputs: int, splines: bool) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int, grid: Grid | None) -> None:
         super().__init__()
-        layer = KANLayer if splines else nn.Linear
-        self.splines = splines
-        self.first = layer(inputs, HIDDEN)
-        self.second = layer(HIDDEN, WIDTH)
-        self.shortcut = nn.Linear(inputs, WIDTH)
+        layer: Callable[[int, int], nn.Module] = partial(KANLayer, grid=grid) if grid else nn.Linear
+        self.splines = grid is not None
+        self.first = layer(inputs, hidden)
+        self.second = layer(hidden, outputs)
+        self.shortcut = nn.Linear(inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.first(x)
@@ -33,20 +32,20 @@ class ResidualBlock(nn.Module):
 
 
 class ResidualNetwork(nn.Module):
-    """Scaled inputs (n, inputs) to one value each (n,). Without `splines`, it is the paper's MLP."""
+    """Scaled inputs (n, inputs) to one value each (n,)."""
 
-    def __init__(self, inputs: int, splines: bool = True) -> None:
+    def __init__(self, inputs: int, shape: Shape) -> None:
         super().__init__()
-        self.inputs, self.splines = inputs, splines
-        self.blocks = nn.Sequential(ResidualBlock(inputs, splines), ResidualBlock(WIDTH, splines))
-        self.head = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise(HEAD))
+        self.inputs, self.shape = inputs, shape
+        self.blocks = nn.Sequential(*(ResidualBlock(*sizes, shape.grid) for sizes in shape.blocks(inputs)))
+        self.head = nn.ModuleList(nn.Linear(*sizes) for sizes in shape.head_layers)
 
     def forward(self, x: Tensor) -> Tensor:
         parameters = list(self.parameters())
         # The kernels check no bounds, so any other shape is left to torch, which refuses it.
         suits_kernels = x.is_cpu and x.shape[1:] == (self.inputs,) and x.dtype == parameters[0].dtype == torch.float32
-        if self.splines and suits_kernels:
-            return through_kernels(cpu.network, x, *parameters)[:, 0]
+        if self.shape.grid and suits_kernels:
+            return through_kernels(partial(cpu.network, self.shape.grid, len(self.blocks)), x, *parameters)[:, 0]
         return self.layer_by_layer(x)
 
     def layer_by_layer(self, x: Tensor) -> Tensor:
@@ -55,7 +54,7 @@ class ResidualNetwork(nn.Module):
         # The last layer stays linear: the paper's leaky ReLU there would squash negative positions.
         *hidden, last = self.head
         for layer in hidden:
-            x = leaky_relu(layer(x), cpu.LEAK)
+            x = leaky_relu(layer(x), LEAK)
         y: Tensor = last(x)
         return y[:, 0]
 

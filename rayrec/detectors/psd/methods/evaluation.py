@@ -12,7 +12,7 @@ from rayrec.core.split import Sample
 from rayrec.core.statistics import ONE_SIGMA, half_width
 from rayrec.detectors.psd.answer import Status
 from rayrec.detectors.psd.bar import Bar
-from rayrec.detectors.psd.methods.fitting import BASELINES, locator
+from rayrec.detectors.psd.methods.fitting import is_baseline, locator
 from rayrec.detectors.psd.plane import bar_models, fit_name
 from rayrec.detectors.psd.selection.rows import hits_of, passes_paper_cuts, rows_of
 
@@ -105,7 +105,7 @@ def _figures(method: str, found: Residuals, behind_cuts: Array) -> dict[str, flo
     }
     if behind_cuts.any():
         figures["rms_paper_cuts_mm"] = found[behind_cuts].rms()[0]
-    if method in BASELINES:  # Where a curve ends or turns back, events collect at one and the same x.
+    if is_baseline(method):  # Where a curve ends or turns back, events collect at one and the same x.
         counts = np.unique(found.x, return_counts=True)[1]
         figures["clamped"] = float(counts[counts > 2 + len(found) / 100].sum() / len(found))
     return figures

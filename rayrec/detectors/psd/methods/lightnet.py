@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.arrays import Array, Arrays, column
+from rayrec.core.arrays import Array, Arrays, Json, column
 from rayrec.core.method import Network, TrainingDefaults
 from rayrec.core.split import Sample, identity_key
 from rayrec.core.statistics import ONE_SIGMA, half_width
 from rayrec.detectors.psd.answer import Hits, Status
+from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.calibration.light import MOST_EVENTS, LightModel
 from rayrec.detectors.psd.calibration.spectrum import Spectrum
 from rayrec.detectors.psd.methods.base import BarMethod, chi2_limit
@@ -27,6 +28,8 @@ from rayrec.networks.dense import dense, fold_scaling, layers_of
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from rayrec.networks.onnx_graph import Graph
 
 WIDTH, DEPTH = 16, 3
 PLAIN_BAR = 30
@@ -97,6 +100,10 @@ def _loss(module: Any, batch: "dict[str, Tensor]") -> "Tensor":
 class LightNet(BarMethod):
     is_network = True
 
+    def __init__(self, bar: Bar, calibration: Json, left_out: Array | None, widths: tuple[int, ...] | None) -> None:
+        super().__init__(bar, calibration, left_out)
+        self.widths = widths
+
     def prepare(self, sample: Sample) -> Arrays:
         state, sample = super().prepare(sample), self.own_sample(sample)
         rows, light = sample.train, LightModel.from_state(state)
@@ -131,7 +138,7 @@ class LightNet(BarMethod):
         steps = int(np.clip(events // 12 * size, STEPS[0] * size, STEPS[1])) // (1 if self.left_out is None else 2)
         epochs = max(round(steps * BATCH / (events * copies)), 3)
         batch = int(np.clip(epochs * events * copies / steps, BATCH, 8 * BATCH))
-        module = MLP([inputs, *[round(WIDTH * size)] * DEPTH, 2])
+        module = MLP([inputs, *(self.widths or [round(WIDTH * size)] * DEPTH), 2])
         training = TrainingDefaults(epochs, batch, LEARNING_RATE, anneal=True)
         return Network(module, training, partial(self._examples, state, copies), _loss)
 
@@ -162,6 +169,20 @@ class LightNet(BarMethod):
     def locator(self, state: Arrays, device: str | None = None) -> Locator:
         return NetworkLocator(self.bar, self.calibration, state, _Predictor(state, device))
 
+    def add_to_graph(self, graph: "Graph", signals: str, state: Arrays) -> tuple[str, str]:
+        """What `light_features` and `_Predictor` do, in ONNX."""
+        from rayrec.detectors.psd.kernels import LEAST_LIGHT
+        from rayrec.networks.onnx_graph import add_dense
+
+        predictor = _Predictor(state, None)
+        light = graph("Max", graph("Mul", signals, state["light.scale"].ravel()), LEAST_LIGHT)
+        total = graph("ReduceSum", light, [1])
+        brightness = graph("Clip", graph("Log", total), *predictor.brightness)
+        features = graph("Concat", graph("Sqrt", graph("Div", light, total)), brightness, axis=1)
+        outputs = add_dense(graph, features, predictor.layers)
+        x, log_sigma = (graph("Clip", graph.between(outputs, k, k + 1), *predictor.limits[2 * k :][:2]) for k in (0, 1))
+        return x, graph("Exp", log_sigma)
+
 
 class _Predictor:
     """The network with its scaling folded in: from features to positions and errors in mm."""
@@ -170,7 +191,8 @@ class _Predictor:
         centre, spread, _ = state["output"]
         to_mm = np.diag([spread, 1]), np.array([centre, np.log(spread * state["sigma_scale"][0])])
         whitening = state["input.weight"], state["input.bias"]
-        self.network = dense(fold_scaling(layers_of(state), whitening, to_mm), device)
+        self.layers = fold_scaling(layers_of(state), whitening, to_mm)
+        self.network = dense(self.layers, device)
         self.brightness = state["brightness"]
         self.limits = np.r_[state["light.grid"][[0, -1]], np.log(np.array([1e-4, 4]) * spread)].astype(np.float32)
 

@@ -11,7 +11,7 @@ from rayrec.core.page import PageBlock, Paragraph, Plot, Section, Table
 from rayrec.core.statistics import ONE_SIGMA
 from rayrec.detectors.psd.methods.evaluation import Residuals
 from rayrec.detectors.psd.methods.fitting import HELD_OUT
-from rayrec.detectors.psd.report.drawing import COLOURS, GUIDE_LINE, MARKERS, TRUE_X, WIDTH, bins_for, letter, panels
+from rayrec.detectors.psd.report.drawing import GUIDE_LINE, MARKERS, TRUE_X, WIDTH, bins_for, colours, letter, panels
 from rayrec.detectors.psd.report.study import Study, cells, error_heading, percent
 from rayrec.detectors.psd.selection.scan import held_out_spots
 from rayrec.detectors.psd.statistics import Peak
@@ -53,9 +53,9 @@ def _profile(points: list[Array], name: str, found: Residuals) -> list[Json]:
 def _draw_column(axes: Axes, rows: list[Json], heading: str) -> None:
     """One column of the table against x, with a curve for each method."""
     keys = ("x (mm)", heading, error_heading(heading))
-    for name in dict.fromkeys(row["method"] for row in rows):
+    for name, colour in colours(dict.fromkeys(row["method"] for row in rows)).items():
         x, values, errors = ([row[key] for row in rows if row["method"] == name] for key in keys)
-        axes.errorbar(x, values, errors, color=COLOURS.get(name), label=name, **MARKERS)
+        axes.errorbar(x, values, errors, color=colour, label=name, **MARKERS)
     axes.set_ylabel(heading[0].upper() + heading[1:])
 
 
@@ -74,7 +74,7 @@ def _draw_pulls(answers: dict[str, Residuals], rows: list[Json], figure: Figure)
     for name, found in answers.items():
         pulls = found.pulls[found.is_ok]
         density = np.histogram(pulls, edges)[0] / (max(len(pulls), 1) * (edges[1] - edges[0]))
-        shapes.stairs(density, edges, color=COLOURS.get(name), label=name)
+        shapes.stairs(density, edges, color=colours(answers)[name], label=name)
     shapes.plot(fine, Peak(0, np.ones(1), np.ones(1)).density(fine), "k--", linewidth=0.9, label="unit Gaussian")
     shapes.set(xlabel="Deviation / x_sigma", ylabel=f"Density, in bins of {edges[1] - edges[0]:.2g}", xlim=(-5, 5))
     _draw_column(coverage, rows, "within x_sigma (%)")

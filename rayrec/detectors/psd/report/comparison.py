@@ -7,12 +7,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rayrec.core.arrays import Json, column
+from rayrec.core.method import Model
 from rayrec.core.page import Paragraph, Plot, Section, Table
 from rayrec.detectors.psd.methods.evaluation import Estimate, Residuals
 from rayrec.detectors.psd.report import drawing
-from rayrec.detectors.psd.report.drawing import COLOURS, DEVIATION, TRUE_X, WIDTH, bins_for, letter, panels
+from rayrec.detectors.psd.report.drawing import DEVIATION, TRUE_X, WIDTH, bins_for, colours, letter, panels
 from rayrec.detectors.psd.report.study import PAPER_LIMITS, Study, cells, percent
-from rayrec.detectors.psd.settings import HERD_CHANNELS
+from rayrec.detectors.psd.settings import HERD_CHANNELS, NETWORKS
+from rayrec.networks.dense import layers_of
+from rayrec.networks.kan.shape import Shape
+from rayrec.networks.names import kind_of
 
 FWHM_CAUTION = (
     "FWHM describes only the core of the deviations. Quote it with the containment, the RMS or the 68% half-width."
@@ -30,9 +34,24 @@ PUBLISHED = (
 def comparison_section(study: Study) -> Section:
     events = f"{study.behind_cuts.sum():,} test events behind the paper's cuts"
     is_herd = sorted(study.bar.positions) == sorted(HERD_CHANNELS.values())
-    caution = FWHM_CAUTION + PUBLISHED * is_herd + SPOT_CAUTION * bool({"mlp", "kan"} & set(study.found))
+    caution = FWHM_CAUTION + PUBLISHED * is_herd + SPOT_CAUTION * bool({"mlp", "kan"} & set(map(kind_of, study.found)))
     tables = _table_3(study, events), Paragraph(caution), _in_production(study)
-    return Section("Methods compared", [*tables, *_plots(study, events)])
+    return Section("Methods compared", [*tables, *_shapes(study.model), *_plots(study, events)])
+
+
+def _shapes(model: Model) -> list[Table]:
+    rows: list[Json] = []
+    for name in (name for name in model.methods if kind_of(name) in NETWORKS):
+        state = model.fits[name].state
+        if kind_of(name) == "lightnet":
+            row: Json = {"widths": " ".join(str(len(bias)) for _, bias in layers_of(state)[:-1])}
+        else:
+            shape = Shape.from_state(state)
+            row = {"widths": " ".join(map(str, shape.widths)), "head": " ".join(map(str, shape.head))}
+            row |= {"grid": shape.grid.intervals, "order": shape.grid.degree} if shape.grid else {}
+        weights = sum(array.size for key, array in state.items() if key.startswith("network."))
+        rows.append({"network": name, "weights": weights} | row)
+    return [Table("networks", "The shape of each network.", rows)] if rows else []
 
 
 def _table_3(study: Study, events: str) -> Table:
@@ -98,7 +117,7 @@ def _draw_positions(study: Study, figure: Figure) -> None:
     for axes, (name, x) in zip(grid, positions.items(), strict=True):
         if not has_y:
             counts, edges = np.histogram(x, 2 * bins_for(len(x)), study.x_range)
-            axes.stairs(counts, edges, fill=True, color=COLOURS.get(name, "0.4"))
+            axes.stairs(counts, edges, fill=True, color=colours(study.paper).get(name, "0.4"))
         axes.set_ylabel("True y (mm)" if has_y else drawing.per_bin(edges, "mm"))
     letter(grid, positions)
     grid[-1].set_xlabel("x (mm)")
@@ -122,7 +141,7 @@ def _draw_peaks(study: Study, figure: Figure) -> None:
     edges = np.linspace(-study.plot_limit, study.plot_limit, bins_for(int(study.behind_cuts.sum()), 120) + 1)
     grid, fine = panels(figure, len(study.paper), 2), np.linspace(edges[0], edges[-1], 400)
     for axes, (name, found) in zip(grid, study.paper.items(), strict=True):
-        axes.stairs(*np.histogram(found.errors, edges), fill=True, color=COLOURS[name], alpha=0.45)
+        axes.stairs(*np.histogram(found.errors, edges), fill=True, color=colours(study.paper)[name], alpha=0.45)
         for peak, fit, style in zip(study.peaks[name], ("Single", "Double"), ("--", "-"), strict=True):
             if peak:
                 curve = peak.density(fine) * len(found) * (edges[1] - edges[0])

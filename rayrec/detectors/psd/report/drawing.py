@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import cycle
 from math import ceil
 from string import ascii_lowercase
 from typing import Any
@@ -15,11 +16,18 @@ from rayrec.core.arrays import Array
 from rayrec.core.page import Plot
 
 COLOURS = {"lightnet": "C0", "likelihood": "C5", "ratio": "C1", "kan": "C2", "mlp": "C3"}
+SPARE_COLOURS = ("C4", "C6", "C7", "#882255", "#332288", "#999933", "#44AA99", "#AA4499", "#661100", "#117733")
 TRUE_X, DEVIATION = "True x (mm)", "Reconstructed − true x (mm)"
 MARKERS: dict[str, Any] = {"marker": "o", "markersize": 3, "linewidth": 0.9, "elinewidth": 0.8}
 GUIDE_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.7}
 WIDTH = 7.4
 MOST_IN_LEGEND, MOST_PAIRS_DRAWN = 12, 4
+
+
+def colours(names: Iterable[str]) -> dict[str, Any]:
+    """Each method keeps its colour from report to report. Networks with names of their own take the spare ones."""
+    spare = cycle(SPARE_COLOURS)
+    return {name: COLOURS.get(name) or next(spare) for name in names}
 
 
 def panels(figure: Figure, count: int, columns: int, **shared: Any) -> list[Axes]:

@@ -13,6 +13,7 @@ from rayrec.detectors.psd.selection.rows import passes_paper_cuts
 from rayrec.detectors.psd.selection.scan import scan_points
 from rayrec.detectors.psd.settings import METHODS
 from rayrec.detectors.psd.statistics import fit_peak
+from rayrec.networks.names import kind_of
 
 PAPER_LIMITS = (5.0, 7.5, 10.0, 15.0)
 PAPER_RESOLUTIONS = (2.5, 12)
@@ -32,7 +33,8 @@ class Study:
         self.x_range = tuple(self.model.calibration["x_range"])
         order = (*METHODS[2:], *METHODS[:2])  # As in the paper's tables, and then rayrec's own methods.
         fair = set(self.model.methods) - set(failed_baselines(self.model)) or self.model.methods
-        self.found = {name: Residuals.of(self.model, name, self.rows) for name in order if name in fair}
+        names = sorted(self.model.methods, key=lambda name: order.index(kind_of(name)))
+        self.found = {name: Residuals.of(self.model, name, self.rows) for name in names if name in fair}
         self.paper = {name: found[self.behind_cuts] for name, found in self.found.items()}
         self.peaks = {name: [fit_peak(found.errors, count) for count in (1, 2)] for name, found in self.paper.items()}
         resolutions = [found.half_width_68()[0] for found in self.paper.values()]
