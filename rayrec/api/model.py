@@ -14,7 +14,7 @@ from rayrec.api.tables import as_arrow
 from rayrec.core.arrays import Array, Json, column
 from rayrec.core.contract import SOURCE_ROW, Reconstructor, Tally
 from rayrec.core.digest import digest
-from rayrec.core.errors import DataError
+from rayrec.core.errors import DataError, JobError
 from rayrec.core.inputs import Batch, InputKind
 from rayrec.core.judging import judge
 from rayrec.core.method import Model
@@ -23,6 +23,7 @@ from rayrec.detectors import get_detector
 from rayrec.io.buffers import to_arrow
 from rayrec.io.parquet_output import plain_schema
 from rayrec.io.readers import table_batches
+from rayrec.io.storage.publish import check_writable, write_bytes
 from rayrec.workflow.job.load import validate
 from rayrec.workflow.job.yaml_text import RawDocument
 from rayrec.workflow.model_folder import read_model
@@ -102,6 +103,18 @@ class LoadedModel:
         if (place[1:] < place[:-1]).any():  # The batches went run by run.
             output, place = output.take(np.argsort(place, kind="stable")), np.sort(place)
         return _with_index(output.to_pandas(), table.index.take(place)) if is_pandas else output
+
+    def export(self, path: str | os.PathLike[str], method: str | None = None, bar: str | None = None) -> None:
+        """Writes a bar's network as an ONNX file, at a path or an fsspec URL. A plane needs the name of a `bar`."""
+        url, method = resolve_path(os.fspath(path), os.getcwd()), choose_method(method, self.methods, self._folder)
+        if not url.lower().endswith(".onnx") or os.path.isdir(url):
+            raise JobError(f"{url}: give the name of a file that ends in .onnx")
+        try:
+            content = self._detector.onnx_file(self._model, method, bar)
+        except JobError as error:
+            raise JobError(f"{self._folder}: {error}") from error
+        check_writable(os.path.dirname(url))
+        write_bytes(url, content)
 
     def _kind_of(self, table: pa.Table, columns: Mapping[str, str]) -> str:
         """The first kind of input that lacks the fewest columns. The reader names any that it does lack."""

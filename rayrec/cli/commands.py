@@ -183,6 +183,20 @@ def cancel(job: JobFile) -> None:
 
 
 @app.command()
+def export(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="The folder of a bar's or a plane's model.")],
+    file: Annotated[str, typer.Argument(metavar="FILE.onnx", help="The file to write: a path or an fsspec URL.")],
+    method: Annotated[str | None, typer.Option(help="The network. Left out: the model's default method.")] = None,
+    bar: Annotated[str | None, typer.Option(help="In a plane, the name of the bar.")] = None,
+) -> None:
+    """Write a bar's network as an ONNX file: signals in, x and x_sigma out."""
+    loaded = rayrec.load_model(model)
+    loaded.export(file, method, bar)
+    say(f"Wrote {method or loaded.methods[0]} of model {loaded.id} to {file}. Its metadata describe its input.")
+    say("It gives no status, and does not track gains, leave out faulty channels or use times.")
+
+
+@app.command()
 def schema() -> None:
     """Print the JSON Schema of job files, for editors."""
     from rayrec.workflow.job.schema import job_schema

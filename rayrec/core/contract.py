@@ -244,6 +244,10 @@ class Detector(ABC, Generic[S, T, R]):
         """Writers for the keys that the detector adds to `export`. Raises JobError if one does not suit the input."""
         return {}
 
+    def onnx_file(self, model: Model, method: str, part: str | None) -> bytes:
+        """One method of a model, or of a named part such as a bar, for other programs. Raises JobError if it cannot."""
+        raise JobError(f"a model of the detector {model.detector} has no network that can be exported")
+
     def run_warnings(self, model: Model, tally: Tally) -> list[str]:
         """What the user should hear of a reconstructed run, though it has no bearing on the verdict."""
         return []

@@ -39,7 +39,13 @@ from rayrec.detectors.dc.methods.held_out import HeldOut
 from rayrec.detectors.dc.monitoring import verdict
 from rayrec.detectors.dc.reconstruction import complete_tracks, find_tracks
 from rayrec.detectors.dc.report import evaluation, monitoring, training
-from rayrec.detectors.dc.settings import ChamberEvaluation, ChamberReconstruction, ChamberSimulation, ChamberTraining
+from rayrec.detectors.dc.settings import (
+    ChamberEvaluation,
+    ChamberNetwork,
+    ChamberReconstruction,
+    ChamberSimulation,
+    ChamberTraining,
+)
 from rayrec.detectors.dc.tracking.finding import Finder
 
 
@@ -74,15 +80,18 @@ class DriftChambers(Detector[ChamberSimulation, ChamberTraining, ChamberReconstr
         return selection.select(table, kind, beside_events=len(settings.inputs.given()) > 1)
 
     def method_names(self, settings: ChamberTraining) -> list[str]:
-        return sorted(dict.fromkeys(settings.methods or ("surface", "linear")), key=lambda name: name != "surface")
+        names = dict.fromkeys([*(settings.methods or ("surface", "linear")), *(settings.networks or ())])
+        return sorted(names, key=lambda name: name != "surface")
 
     def fits(self, settings: ChamberTraining, calibration: Json, sample: Sample) -> dict[str, Method]:
         found = find_training_tracks(sample)
         fits: dict[str, Method] = {"surface": Surface(found), "linear": Linear(found)}
-        if "autoencoder" in self.method_names(settings):
-            fits["autoencoder"] = PaperAutoencoder(found, settings.corruption)
-            study = PaperAutoencoder(found, "random" if settings.corruption == "all" else "all")
-            fits[f"autoencoder_{study.corruption}"] = study
+        networks = {"autoencoder": ChamberNetwork()} if "autoencoder" in self.method_names(settings) else {}
+        for name, network in (networks | (settings.networks or {})).items():
+            fits[name] = PaperAutoencoder(found, settings.corruption, network.widths)
+            if name == "autoencoder":
+                study = PaperAutoencoder(found, "random" if settings.corruption == "all" else "all", network.widths)
+                fits[f"autoencoder_{study.corruption}"] = study
         return fits
 
     def evaluate(self, settings: ChamberTraining, model: Model, sample: Sample) -> dict[str, dict[str, float]]:

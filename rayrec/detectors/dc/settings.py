@@ -4,7 +4,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rayrec.core.errors import suggest
 from rayrec.core.settings import (
     EvaluateSettings,
     Export,
@@ -16,8 +15,10 @@ from rayrec.core.settings import (
     SimulateSettings,
     TrainSettings,
 )
+from rayrec.networks.names import MOST_NETWORKS, Width, check_methods, check_network_name
 
 METHODS = ("surface", "linear", "autoencoder")
+PAPER_WIDTHS = (12, 6, 12)
 MOST_CLUSTERS_PER_RUN = 15_000_000
 Corruption = Literal["all", "random"]
 OneToSix = Annotated[int, Field(ge=1, le=6)]
@@ -101,19 +102,34 @@ class ChamberInputs(TrainingInputs):
         return next(iter(self.given()))
 
 
+class ChamberNetwork(Settings):
+    """The shape of one autoencoder."""
+
+    widths: tuple[Annotated[Width, Field(ge=12)], Annotated[Width, Field(ge=3)], Annotated[Width, Field(ge=6)]] = (
+        PAPER_WIDTHS
+    )
+    """Its three hidden layers: at least 12, 3 and 6 units, and at most 512."""
+
+
 class ChamberTraining(TrainSettings):
     inputs: TrainingInputs
     """The tracks to learn from. Whole events also teach slopes and noise, and need no labels."""
     corruption: Corruption = "all"
     """How the `autoencoder` that ships is trained: on six copies of each track, or with one `random` wire hidden."""
+    networks: Annotated[dict[str, ChamberNetwork], Field(min_length=1, max_length=MOST_NETWORKS)] | None = None
+    """Up to 12 autoencoders to train beside `methods`, each under its name, as in `{autoencoder-wide: {...}}`."""
 
-    @field_validator("methods")
+    @field_validator("networks")
     @classmethod
-    def _known(cls, methods: list[str] | None) -> list[str] | None:
-        for name in methods or ():
-            if name not in METHODS:
-                raise ValueError(f"unknown method '{name}'; {suggest(name, METHODS)}")
-        return methods
+    def _well_named(cls, networks: dict[str, ChamberNetwork] | None) -> dict[str, ChamberNetwork] | None:
+        for name in networks or ():
+            check_network_name(name, ["autoencoder"])
+        return networks
+
+    @model_validator(mode="after")
+    def _methods_are_known(self) -> Self:
+        check_methods(self.methods, METHODS, self.networks)
+        return self
 
 
 class Finding(Settings):

@@ -9,6 +9,7 @@ from rayrec.core.method import Model
 from rayrec.detectors.dc.geometry import WIRES
 from rayrec.detectors.dc.methods import surface_table
 from rayrec.networks.dense import dense, layers_of
+from rayrec.networks.names import kind_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Completer:
     @classmethod
     def of(cls, model: Model, method: str, gpus: int = 0) -> "Completer":
         other = None if method == "surface" else model.fits[method].state
-        return cls(model.fits["surface"].state, other, "cuda" if gpus and method == "autoencoder" else None)
+        return cls(model.fits["surface"].state, other, "cuda" if gpus and kind_of(method) == "autoencoder" else None)
 
     def __call__(self, wires: Array) -> Completed:
         """Takes over `wires`: float32 (superlayer, row), with 0 or NaN for a missing one."""

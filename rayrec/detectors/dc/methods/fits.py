@@ -16,7 +16,7 @@ from rayrec.detectors.dc.methods import held_out
 from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.methods.held_out import Predictor, hidden_of, six_copies, wires_of
 from rayrec.detectors.dc.methods.linear import inliers, linear_guess, principal_axes
-from rayrec.detectors.dc.settings import Corruption
+from rayrec.detectors.dc.settings import PAPER_WIDTHS, Corruption
 from rayrec.networks.dense import dense, layers_of
 
 if TYPE_CHECKING:
@@ -109,12 +109,13 @@ MOST_FOR_START = 100_000
 
 @dataclass(frozen=True)
 class PaperAutoencoder(_OnTracks):
-    """6-12-6-12-6 on the six wires, with 0 for the missing one.
+    """By default 6-12-6-12-6, on the six wires, with 0 for the missing one.
 
     Table 1 of G. Gavalian, "Auto-encoders for Track Reconstruction in Drift Chambers for CLAS12".
     """
 
     corruption: Corruption = "all"
+    widths: tuple[int, int, int] = PAPER_WIDTHS
     is_network = True
 
     def prepare(self, sample: Sample) -> Arrays:
@@ -125,23 +126,23 @@ class PaperAutoencoder(_OnTracks):
         wires, inputs = inliers(wires_of(rows)), corrupt(rows, self.corruption)["inputs"].astype(float)
         guess, middle, (widths, axes) = linear_guess(wires), wires.mean(axis=0), principal_axes(wires)
         one, none, lift = np.eye(SUPERLAYERS), np.zeros(SUPERLAYERS), np.full(SUPERLAYERS, 20.0)
-        whiten = axes / widths[:, None]
+        whiten, is_held = axes / widths[:, None], np.arange(SUPERLAYERS) < self.widths[1]
         # Six units pass the wires on and six give the missing one. The bottleneck holds the whitened track, lifted
         # clear of the ReLU's bend. Six units then pass that on, and six are hinges in its three broad directions.
+        # A narrower bottleneck holds only the broadest directions.
         hinges = np.zeros((SUPERLAYERS, SUPERLAYERS))
         hinges[:, :3] = np.array([[0, 1, 1], [0, 1, -1], [1, 1, 0], [1, -1, 0], [1, 0, 1], [0, 1.4, 0]]) / 1.4
         layers: list[tuple[Array, Array, Array | float]] = [
             (np.vstack([one, guess[:, :-1] - GATE * one]), np.append(none, guess[:, -1]), 0.01),
             (np.hstack([whiten, whiten]), lift - whiten @ middle, 0.05 / widths),
             (np.vstack([one, hinges]), np.append(none, -hinges @ lift), np.append(none + 0.002, none + 1)),
-            (np.hstack([axes.T * widths, 0 * one]), middle - axes.T * widths @ lift, 1.0),
+            (np.hstack([axes.T * widths, 0 * one]), middle - axes.T * widths @ (lift * is_held), 1.0),
         ]
         state = {"examples": np.array([sample.train_rows * (SUPERLAYERS if self.corruption == "all" else 1)])}
         for k, (weight, bias, step) in enumerate(layers):
-            start = {"weight": weight, "bias": bias, "step": step * np.ones(len(bias))}
-            start |= {"centre": inputs.mean(axis=0), "spread": np.maximum(inputs.std(axis=0), 0.1)}
+            start = _resized(weight, bias, step, inputs, (*self.widths, SUPERLAYERS)[k])
             state |= {f"start.{k}.{name}": np.ascontiguousarray(values) for name, values in start.items()}
-            inputs = np.maximum(inputs @ weight.T + bias, 0)
+            inputs = np.maximum(inputs @ start["weight"].T + start["bias"], 0)
         return state
 
     def network(self, state: Arrays) -> Network:
@@ -169,6 +170,20 @@ class PaperAutoencoder(_OnTracks):
         plain = _dense_state(module.plain())
         truth = wires_of(selection.complete_tracks(sample.test, self.found).slice(0, held_out.MOST_TRACKS))
         return plain | held_out.calibrate(truth, *_dense_predictor(plain)(truth))
+
+
+def _resized(weight: Array, bias: Array, step: Array | float, inputs: Array, units: int) -> Arrays:
+    """One of the paper's layers, for other widths. Further units start as random hinges, which no other unit hears."""
+    centre, spread = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 0.1)
+    weight = np.pad(weight, [(0, 0), (0, max(len(centre) - weight.shape[1], 0))])[:, : len(centre)]
+    hinges = np.random.default_rng(0).normal(size=(units, len(centre))) / (spread * np.sqrt(len(centre)))
+    return {
+        "weight": np.vstack([weight, hinges])[:units],
+        "bias": np.r_[bias, -hinges @ centre][:units],
+        "step": np.r_[step * np.ones(len(bias)), np.ones(units)][:units],
+        "centre": centre,
+        "spread": spread,
+    }
 
 
 def _loss(module: Any, batch: "dict[str, Tensor]") -> "Tensor":

@@ -24,7 +24,8 @@ _COPIES = {"all": "six copies", "random": "one random wire"}
 def _title(name: str, corruption: Corruption) -> str:
     if not name.startswith("autoencoder"):
         return name
-    return f"autoencoder, {_COPIES[name.partition('_')[2] or corruption]}"
+    network, _, studied = name.partition("_")
+    return f"{network}, {_COPIES[studied or corruption]}"
 
 
 def accuracy_row(errors: HeldOut) -> dict[str, float]:

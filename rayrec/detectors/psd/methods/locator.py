@@ -157,6 +157,5 @@ class BaselineLocator(Locator):
         hits = replace(hits, times=None)
         answer = self.judged(hits, self.posterior(hits))
         x, sigma = self.estimator(np.nan_to_num(hits.signals, posinf=0, neginf=0))
-        sigma = np.maximum(sigma, np.float32(0.8) * answer.sigma)
         answer.flag(Status.poor_fit, ~(np.hypot(x - answer.x, answer.sigma) <= DISAGREEING_SIGMAS * sigma))
         return replace(answer, x=x, sigma=sigma)

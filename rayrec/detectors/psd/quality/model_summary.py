@@ -12,7 +12,7 @@ from rayrec.detectors.psd.calibration.curves import interpolate
 from rayrec.detectors.psd.calibration.light import LightModel
 from rayrec.detectors.psd.calibration.spectrum import Spectrum
 from rayrec.detectors.psd.calibration.timing import Timing
-from rayrec.detectors.psd.methods.fitting import BASELINES
+from rayrec.detectors.psd.methods.fitting import is_baseline
 from rayrec.detectors.psd.plane import Plane, bar_models
 
 UNINFORMATIVE_RMS = 0.6
@@ -67,7 +67,7 @@ def failed_baselines(model: Model) -> dict[str, str]:
     for name, figures in model.metrics.items():
         if figures.get("clamped", 0) > MOST_CLAMPED:
             failed[name] = f"it puts {figures['clamped']:.0%} of the test events at the ends of its curves"
-        elif name in BASELINES and figures["ok"] < LEAST_OK_SHARE * most_ok:
+        elif is_baseline(name) and figures["ok"] < LEAST_OK_SHARE * most_ok:
             failed[name] = f"its position fits the light in only {figures['ok']:.0%} of the test events"
     return failed
 
