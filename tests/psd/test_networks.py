@@ -159,17 +159,17 @@ def test_so_does_one_of_the_first_release(released, tmp_path, method):
 
 def test_a_plane_exports_one_bar_at_a_time(folder, tmp_path):
     shutil.copytree(folder / "data", tmp_path / "data")
-    rows = [(name, "outer" if abs(x) > 100 else "inner", x) for name, x in CHANNELS.items()]
+    rows = [(name, "upper" if x in (-150, -90, 120) else "lower", x) for name, x in CHANNELS.items()]
     table = pd.DataFrame(rows, columns=["signal", "bar", "position"]).assign(axis="x", centre=0, half_width=15)
     table.to_csv(tmp_path / "map.csv", index=False)
     submit(tmp_path, TRAIN | {"bar": BAR | {"channels": "map.csv"}, "methods": ["lightnet"], "held_out": "none"})
     model, daq = rayrec.load_model(tmp_path / "model"), pd.read_parquet(folder / "data" / FLOOD)
-    for name in "outer", "inner":
+    for name in "upper", "lower":
         exported = Exported(tmp_path / "model", tmp_path / "bar.onnx", "--bar", name)
         assert json.loads(exported.metadata["channels"]) == [channel for channel, bar, _ in rows if bar == name]
         hits = model.reconstruct(daq).query("bar == @name")
         exported.assert_gives(daq.loc[hits.index], hits)
-    for bar, cause in (None, "choose one with --bar: .*inner"), ("iner", "no bar 'iner'.*inner"):
+    for bar, cause in (None, "choose one with --bar: .*lower"), ("lowr", "no bar 'lowr'.*lower"):
         with pytest.raises(JobError, match=cause):
             model.export(tmp_path / "bar.onnx", bar=bar)
 
