@@ -8,7 +8,19 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import chambers, components, hits, interfaces, kan, production, release, scaling, throughput, training
+from benchmarks import (
+    chambers,
+    components,
+    hits,
+    interfaces,
+    kan,
+    planes,
+    production,
+    release,
+    scaling,
+    throughput,
+    training,
+)
 from benchmarks.data import Data
 from benchmarks.measure import Unavailable, hardware, on_cores
 from benchmarks.table import fill, markdown
@@ -20,7 +32,7 @@ BENCHMARKS = {
         *(components.readers, hits.hits, components.api, training.training, throughput.startup),
         *(throughput.files, throughput.storage, production.planning, production.archive),
         *(production.memory, production.streaming),
-        *(release.release, scaling.nodes, scaling.workers, scaling.fits),
+        *(planes.planes, release.release, scaling.nodes, scaling.workers, scaling.fits),
         *(interfaces.interfaces, interfaces.formats, throughput.sizing),
     )
 }

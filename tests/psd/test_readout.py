@@ -134,3 +134,14 @@ def test_a_tracker_measures_the_gains_that_a_narrow_beam_hides(demo, tmp_path):
     )
     tracker.to_parquet(tmp_path / "tracks_1.parquet")
     assert [result.state for result in submit_in_process(tmp_path / "job.yaml")] == ["done", "up to date"]
+
+
+def test_a_bar_trains_with_its_model_on_an_object_store(demo, s3_lab):
+    documents = (demo / "demo/jobs/train-psd.yaml").read_text().replace("../", f"{demo}/demo/")
+    job = yaml.safe_load(documents) | {"methods": ["likelihood"], "held_out": "none", "report": None}
+    models = [f"{s3_lab.root}/bar", str(s3_lab.folder / "bar")]
+    (s3_lab.folder / "job.yaml").write_text(
+        yaml.safe_dump_all([job | {"model": own} for own in models], sort_keys=False)
+    )
+    assert [result.exit_status for result in submit_in_process(s3_lab.folder / "job.yaml")] == [0, 0]
+    assert len({rayrec.load_model(own).id for own in models}) == 1

@@ -27,17 +27,17 @@ _BAR = described("bar", _NAMES, "The bar's name in the channel map", nullable=Fa
 
 def output_rows(plane: Plane, events: Array, rows_by_bar: list[Array], answers: list[Answer]) -> pa.Table:
     """A row for each event or, with a channel map, for each bar that it lit. `rows_by_bar` then says which."""
-    names: list[str] = []
+    names: dict[str, int] = {}
     codes = [_left_out(bar, answer, names) for bar, answer in zip(plane.bars, answers, strict=True)]
     if not plane.is_mapped:
-        return _table(events, answers[0], codes[0], names)
+        return _table(events, answers[0], codes[0], list(names))
     rows = np.concatenate(rows_by_bar)
     order = np.argsort(rows, kind="stable")
     x, sigma, light, status = (
         np.concatenate([getattr(own, key) for own in answers])[order] for key in ("x", "sigma", "light", "status")
     )
     bars = np.repeat(np.arange(len(answers), dtype=np.int32), list(map(len, rows_by_bar)))[order]
-    table = _table(events[rows[order]], Answer(x, sigma, light, status), np.concatenate(codes)[order], names)
+    table = _table(events[rows[order]], Answer(x, sigma, light, status), np.concatenate(codes)[order], list(names))
     table = table.add_column(1, _BAR, _named(bars, [bar.name for bar in plane.bars]))
     return table.append_column(SOURCE_ROW, to_arrow(rows[order]))
 
@@ -53,14 +53,14 @@ def _named(codes: Array, names: list[str], valid: Array | None = None) -> pa.Arr
     return pa.DictionaryArray.from_arrays(to_arrow(codes, valid), pa.array(names, pa.string()), safe=False)
 
 
-def _left_out(bar: Bar, answer: Answer, names: list[str]) -> Array:
-    """Each event's place in `names`, to which this adds its lists of channels; -1 where none was left out."""
+def _left_out(bar: Bar, answer: Answer, names: dict[str, int]) -> Array:
+    """Each event's code in `names`, to which this adds its lists of channels; -1 where none was left out."""
     codes = np.full(len(answer.x), -1, np.int32)
     for damaged, faults in answer.damage:
         is_out = faults > 0
         bits = np.ascontiguousarray(np.packbits(is_out, axis=0).T)
         keys = bits[:, 0] if bits.shape[1] == 1 else bits.view(f"V{bits.shape[1]}")[:, 0]
         _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
-        codes[damaged] = len(names) + kind
-        names += [",".join(np.array(bar.names)[is_out[:, event]]) for event in first]
+        lists = (",".join(np.array(bar.names)[is_out[:, event]]) for event in first)
+        codes[damaged] = np.array([names.setdefault(own, len(names)) for own in lists])[kind]
     return codes
