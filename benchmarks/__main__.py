@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import (
     chambers,
     components,
+    drift,
     hits,
     interfaces,
     kan,
@@ -32,7 +33,7 @@ BENCHMARKS = {
         *(components.readers, hits.hits, components.api, training.training, throughput.startup),
         *(throughput.files, throughput.storage, production.planning, production.archive),
         *(production.memory, production.streaming),
-        *(planes.planes, release.release, scaling.nodes, scaling.workers, scaling.fits),
+        *(drift.drift, planes.planes, release.release, scaling.nodes, scaling.workers, scaling.fits),
         *(interfaces.interfaces, interfaces.formats, throughput.sizing),
     )
 }

@@ -74,6 +74,9 @@ def test_the_simulated_flood_with_a_fault(shared, submit, tmp_path, fault, part)
     job = {"task": "reconstruct", "detector": "psd", "inputs": {"daq": source}, "model": str(submit("psd") / "model")}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"output": (name := f"{fault[:20]}, {part}")}))
     assert submit_in_process(tmp_path / "job.yaml")[0].exit_status == 0
+    if (fault, part) == ("frozen", "all"):  # There is no position to score.
+        assert set(pd.read_parquet(tmp_path / name).status) == {"stuck_channel"}
+        return
     score = scored(shared, "positions", tmp_path / name, "psd-flood/truth")
     assert score["wrong"] <= 0.01
     if fault.startswith(("one side", "each", "ch12")):

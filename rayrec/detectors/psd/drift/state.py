@@ -34,10 +34,9 @@ class State:
     def correction(self) -> Correction:
         """Steady gains are taken as they were, so that a steady run pays nothing."""
         if self.between:
-            first, second = (state.correction for state in self.between)
-            step = first.log_gains - second.log_gains
-            covariance = (first.covariance + second.covariance) / 2 + np.outer(step, step) / 4
-            return Correction(second.log_gains + step / 2, covariance, max(first.shift_error, second.shift_error))
+            own, other = (state.correction for state in self.between)
+            step = own.log_gains - other.log_gains
+            return Correction(own.log_gains, own.covariance + np.outer(step, step) / 4, own.shift_error)
         nothing = np.zeros((len(self.faults),) * 2)
         if (fit := self.fit) is None or fit.is_steady or self.status != Status.ok:
             return Correction(nothing[0], nothing)
@@ -46,8 +45,8 @@ class State:
             return Correction(fit.log_gains.round(4), fit.covariance.round(7))
         return Correction(fit.log_gains.round(4), nothing, float(f"{fit.shift_error:.3g}"))
 
-    def either(self, other: "State") -> "State":
-        """For events that may lie on either side of a step."""
+    def or_perhaps(self, other: "State") -> "State":
+        """For events that probably lie on this side of a step."""
         faults, status = np.maximum(self.faults, other.faults), max(self.status, other.status)
         return State(None, faults, status, self.has_times and other.has_times, (self, other))
 

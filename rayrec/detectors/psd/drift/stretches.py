@@ -47,7 +47,7 @@ class DriftFollower:
             last_sound = own if state.status == Status.ok else last_sound
             rows = slice(lit[start] if start else 0, lit[stop - 1] + 1 if stop < len(lit) else len(hits))
             found.append(Stretch(rows, state))
-        return _with_gaps_filled(found, hits)
+        return _with_gaps_filled(found, hits, lit[[step.at for step in steps]])
 
     def _sample(self, hits: Hits) -> tuple[Array, Hits]:
         """Evenly spaced events that have enough light. All are searched only where most have none."""
@@ -129,12 +129,14 @@ class DriftFollower:
         return np.asarray(np.hypot((errors * could_be_from).max(axis=1), correction.shift_error), np.float32)
 
 
-def _with_gaps_filled(measured: list[Stretch], hits: Hits) -> list[Stretch]:
+def _with_gaps_filled(measured: list[Stretch], hits: Hits, steps: Array) -> list[Stretch]:
     """Events around a step, or in a stretch that is too short to measure, may be in the state of either neighbour."""
     filled = []
     for before, after in pairwise([None, *measured, None]):
         first, stop = before.rows.stop if before else 0, after.rows.start if after else len(hits)
         states = [each.state for each in (before, after) if each] or [State(None, np.zeros(len(hits.signals), np.int8))]
-        filled += [Stretch(slice(first, stop), states[0].either(states[-1]))] if stop > first else []
+        step = int(steps[(steps >= first) & (steps <= stop)].min(initial=stop))
+        filled.append(Stretch(slice(first, step), states[0].or_perhaps(states[-1])))
+        filled.append(Stretch(slice(step, stop), states[-1].or_perhaps(states[0])))
         filled += [after] if after else []
-    return filled
+    return [stretch for stretch in filled if stretch.rows.stop > stretch.rows.start]
