@@ -6,35 +6,18 @@ import io
 import math
 import numbers
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jinja2
-import matplotlib
 import pyarrow.parquet as pq
-from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import LogFormatter, LogFormatterMathtext
 
 from rayrec.core.arrays import Json
-from rayrec.core.page import Download, Link, PageBlock, Paragraph, Plot, Section, Shaded, Table
+from rayrec.core.page import Download, Link, PageBlock, Paragraph, Section, Shaded, Table
 from rayrec.core.redact import redact
+from rayrec.report.figures import OKABE_ITO, draw, report_style
 
 MOST_ROWS_SHOWN = 300
-_OKABE_ITO = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
-_STYLE: dict[Any, Any] = {
-    "font.size": 9.5,
-    "axes.titlesize": 10,
-    "axes.prop_cycle": f"cycler(color={_OKABE_ITO})",
-    "xtick.direction": "in",
-    "ytick.direction": "in",
-    "xtick.top": True,
-    "ytick.right": True,
-    "legend.frameon": False,
-    "legend.fontsize": 8.5,
-    "pdf.fonttype": 42,
-}
 _BANNERS = {
     "simulated": "Simulated data: no figure on this page is a measurement.",
     "measured": "Measured data.",
@@ -62,13 +45,14 @@ def render(title: str, data: str | None, sections: Sequence[Section]) -> dict[st
             files[file] = content.getvalue()
             return {"kind": "download", "caption": block.caption, "file": file}
         file = _unused(block.name, "pdf", files)
-        files[file], png = _draw(block, simulated=data == "simulated")
+        files[file], png = draw(block, simulated=data == "simulated")
         image = {"name": block.name, "width": round(block.inches[0] * 110), "png": base64.b64encode(png).decode()}
         return {"kind": "plot", "caption": block.caption, "file": file} | image
 
     contents: dict[str, list[tuple[str, list[Json]]]] = {page: [] for page in pages}
-    for section in sections:
-        contents[section.page].append((section.title, [shown(block) for block in section.blocks]))
+    with report_style():
+        for section in sections:
+            contents[section.page].append((section.title, [shown(block) for block in section.blocks]))
     loader = jinja2.PackageLoader("rayrec", "report")
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     templates.filters.update(redact=redact, code_spans=_code_spans, anchor=_anchor)
@@ -134,7 +118,7 @@ def _cells(table: Table, pages: dict[str, str]) -> Json:
             anchor = f"#{_anchor(value.section)}" if value.section else ""
             return redact(value.text), False, pages[value.page] + anchor if value.page in pages else "", ""
         if isinstance(value, Shaded):
-            colour = f"{_OKABE_ITO[int(value.shade > 0)]}{round(160 * min(abs(value.shade), 1)):02x}"
+            colour = f"{OKABE_ITO[int(value.shade > 0)]}{round(160 * min(abs(value.shade), 1)):02x}"
             return number(heading, value.value), False, "", colour
         return (redact(value), True, "", "") if isinstance(value, str) else (number(heading, value), False, "", "")
 
@@ -152,44 +136,3 @@ def _cells(table: Table, pages: dict[str, str]) -> Json:
         "rows": [[cell(name, row.get(name)) for name in headings] for row in shown],
         "more_rows": len(table.rows) - len(shown),
     }
-
-
-def _style() -> dict[Any, Any]:
-    """What the user's matplotlibrc sets stays as it is, but no text is ever read as TeX."""
-    unset = (key for key in _STYLE if matplotlib.rcParams[key] == matplotlib.rcParamsDefault[key])
-    literal = dict.fromkeys(("text.parse_math", "text.usetex", "axes.formatter.use_mathtext"), False)
-    return {key: _STYLE[key] for key in unset} | literal
-
-
-def _draw(plot: Plot, simulated: bool) -> tuple[bytes, bytes]:
-    with matplotlib.rc_context(_style()), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        margin = 0.12 / plot.inches[1] if simulated else 0
-        figure = Figure(figsize=plot.inches, layout=ConstrainedLayoutEngine(rect=(0, margin, 1, 1 - margin)), dpi=150)
-        plot.draw(figure)
-        _spell_out_log_ticks(figure)
-        if simulated:
-            figure.text(0.998, 0.004, "Simulated data", ha="right", va="bottom", size=7, color="0.4")
-        pdf, png = io.BytesIO(), io.BytesIO()
-        figure.savefig(png, format="png")
-        figure.set_layout_engine("none")  # The layout is settled, and costs as much as the drawing.
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return pdf.getvalue(), png.getvalue()
-
-
-def _spell_out_log_ticks(figure: Figure) -> None:
-    """matplotlib's own labels on a log axis are TeX, which is switched off so that users' names stay literal."""
-
-    class PlainLog(LogFormatter):
-        def __call__(self, x: float, pos: int | None = None) -> str:
-            if not super().__call__(x, pos):
-                return ""
-            mantissa, exponent = f"{x:.0e}".split("e")
-            power = "10" + str(int(exponent)).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
-            return f"{x:g}" if 1e-2 <= abs(x) < 1e4 else power if mantissa == "1" else f"{mantissa}×{power}"
-
-    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-        if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
-            axis.set_major_formatter(PlainLog())
-        if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
-            axis.set_minor_formatter(PlainLog())
