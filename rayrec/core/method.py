@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 
-from rayrec.core.arrays import Arrays, Json
+from rayrec.core.arrays import Array, Arrays, Json
 from rayrec.core.split import Sample
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class Network:
     """Turns selected rows into arrays of equal length. It may drop rows or copy them."""
     loss: Callable[[Any, "dict[str, Tensor]"], "Tensor"]
     """The mean loss of the module on a batch of examples."""
+    gradients: Callable[[list[Array], Arrays], tuple[float, list[Array]]] | None = None
+    """That loss and its gradients, from the module's parameters as arrays. On a CPU, it spares autograd's overhead."""
 
 
 class Method(ABC):

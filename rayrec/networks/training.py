@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
+from torch.optim.adam import adam
 
 from rayrec.core.arrays import Arrays, Json
 from rayrec.core.errors import DataError
@@ -26,6 +27,8 @@ Examples = dict[str, Tensor]
 VALIDATION_BATCH = 8192
 WARM_UP = 0.05
 STEPS_BETWEEN_AVERAGES = 64
+ADAM: Json = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+"""torch's defaults. Its class for Adam would import its compiler, which takes as long as a small network's training."""
 STEP_COST = 50_000
 """The overhead of a step takes as long as so many parameters do."""
 
@@ -120,7 +123,7 @@ def load_weights(module: nn.Module, state: Arrays) -> None:
 
 
 def _count(examples: Examples) -> int:
-    return len(next(iter(examples.values()))) if examples else 0
+    return next(iter(examples.values())).shape[0] if examples else 0
 
 
 class _Learner:
@@ -133,7 +136,11 @@ class _Learner:
         for parameter in self.module.parameters():
             parameter.data = parameter.data.contiguous()  # Fused Adam pairs values with gradients by memory order.
         self.parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
-        self.adam = torch.optim.Adam(self.parameters, schedule.learning_rate, fused=True)
+        self.rate = schedule.learning_rate
+        self.moments = {name: list(map(torch.zeros_like, self.parameters)) for name in ("exp_avg", "exp_avg_sq")}
+        self.moments["step"] = [torch.zeros((), device=device) for _ in self.parameters]
+        self.by_hand = network.gradients if device == "cpu" else None
+        self.arrays = [parameter.detach().numpy() for parameter in self.parameters] if self.by_hand else []
 
     def examples(self, table: pa.Table) -> Examples:
         return {name: torch.tensor(value, device=self.device) for name, value in self.network.examples(table).items()}
@@ -149,12 +156,12 @@ class _Learner:
     def run_epoch(self, chunks: Iterable[tuple[int, Examples]], epoch: int, total_rows: int) -> float:
         self.module.train()
         remaining, rows_done, examples_done = iter(chunks), 0.0, 0.0
-        loss_sum = torch.zeros((), dtype=torch.float64, device=self.device)
+        loss_sum: Tensor | float = 0.0
         while True:
             own_rows, examples = next(remaining, (0, {}))
             rows, count = self.total(own_rows, _count(examples))
             if not rows:
-                return self.total(loss_sum.item())[0] / max(examples_done, 1)
+                return self.total(float(loss_sum))[0] / max(examples_done, 1)
             # Every worker takes the same number of steps, whatever its share, or they would wait for ever.
             steps = math.ceil(count / self.workers / self.schedule.batch_size)
             for step, batch in enumerate(self._batches(examples, steps)):
@@ -174,15 +181,22 @@ class _Learner:
     def _set_rate(self, done: float) -> None:
         if self.schedule.anneal:
             factor = min(done / WARM_UP, 1.0) * (1 + math.cos(math.pi * min(done, 1.0))) / 2
-            self.adam.param_groups[0]["lr"] = self.schedule.learning_rate * factor
+            self.rate = self.schedule.learning_rate * factor
 
-    def _step(self, batch: Examples) -> Tensor:
-        loss = self.network.loss(self.module, batch)
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            parameter.grad = gradient.contiguous()
-        self.adam.step()
-        return loss.detach() * _count(batch)
+    def _step(self, batch: Examples) -> Tensor | float:
+        """Gives the batch's summed loss. On a GPU that stays a tensor, since reading it would wait for the device."""
+        loss: Tensor | float
+        if self.by_hand:
+            loss, arrays = self.by_hand(self.arrays, {name: value.numpy() for name, value in batch.items()})
+            gradients = list(map(torch.from_numpy, arrays))
+        else:
+            loss = self.network.loss(self.module, batch)
+            found = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+            loss, gradients = loss.detach().double(), [gradient.contiguous() for gradient in found]
+        means, squares, steps = self.moments.values()
+        with torch.no_grad():
+            adam(self.parameters, gradients, means, squares, [], steps, fused=True, lr=self.rate, **ADAM)
+        return loss * _count(batch)
 
     @torch.no_grad()
     def _average_weights(self, share: float) -> None:
@@ -208,13 +222,13 @@ class _Learner:
     def snapshot(self) -> Arrays:
         moments = {
             f"adam.{index}.{name}": value.cpu().numpy().copy()
-            for index, state in self.adam.state_dict()["state"].items()
-            for name, value in state.items()
+            for name, values in self.moments.items()
+            for index, value in enumerate(values)
         }
         return _prefixed("network.", self.weights()) | moments
 
     def restore(self, arrays: Arrays) -> None:
         load_weights(self.module, arrays)
-        stored = (_under(f"adam.{index}.", arrays) for index in range(len(self.parameters)))
-        state = {index: {name: torch.tensor(value) for name, value in own.items()} for index, own in enumerate(stored)}
-        self.adam.load_state_dict(self.adam.state_dict() | {"state": state})
+        for name, values in self.moments.items():
+            for index, value in enumerate(values):
+                value.copy_(torch.tensor(arrays[f"adam.{index}.{name}"]))

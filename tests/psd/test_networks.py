@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
 import yaml
 from typer.testing import CliRunner
 
@@ -17,6 +18,8 @@ from rayrec.cli.commands import app
 from rayrec.core.errors import JobError
 from rayrec.detectors.psd.answer import Hits
 from rayrec.detectors.psd.methods.fitting import locator
+from rayrec.detectors.psd.methods.lightnet import _gradients, _loss
+from rayrec.networks.mlp import MLP
 from rayrec.workflow.job.load import load_job
 from rayrec.workflow.model_folder import read_model
 from rayrec.workflow.recipe import recipe_of
@@ -108,6 +111,17 @@ def test_only_a_job_that_shapes_a_network_has_that_in_its_recipe(tmp_path):
 def test_what_cannot_be_built_is_refused(tmp_path, keys, cause):
     with pytest.raises(JobError, match=cause):
         load_job(job(tmp_path, TRAIN | keys))
+
+
+def test_lightnets_gradients_by_hand_are_autograds():
+    torch.manual_seed(0)
+    module, batch = MLP([7, 16, 9, 2]), {"features": torch.randn(99, 7), "x": torch.randn(99), "weight": torch.rand(99)}
+    (expected := _loss(module, batch)).backward()
+    arrays = [parameter.detach().numpy() for parameter in module.parameters()]
+    loss, gradients = _gradients(arrays, {name: values.numpy() for name, values in batch.items()})
+    assert loss == pytest.approx(expected.item(), rel=1e-5)
+    for got, parameter in zip(gradients, module.parameters(), strict=True):
+        np.testing.assert_allclose(got, parameter.grad, atol=1e-6)
 
 
 class Exported:

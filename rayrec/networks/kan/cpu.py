@@ -1,11 +1,11 @@
-"""The layers of `ResidualNetwork` on float32 arrays, without torch.
+"""The layers of `ResidualNetwork` and `MLP` on float32 arrays, without torch.
 
 Each function gives its value and a way back: from the gradient of that value to those of its array arguments.
 `network` is one such function, since torch's cost per operation would slow a small batch by a fifth.
 """
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -74,15 +74,11 @@ def block(grid: Grid, x: Array, first: Array, second: Array, weight: Array, bias
     return y, back
 
 
-def network(grid: Grid, blocks: int, x: Array, *parameters: Array) -> tuple[Array, Back]:
-    """PSD-KAN, from the parameters of `ResidualNetwork` in their order."""
+def _in_turn(x: Array, layers: list[tuple[Layer, Sequence[Array]]]) -> tuple[Array, Back]:
+    """Each layer comes with its parameters."""
     ways_back = []
-    for start in range(0, 4 * blocks, 4):
-        x, way_back = block(grid, x, *parameters[start : start + 4])
-        ways_back.append(way_back)
-    for start in range(4 * blocks, len(parameters), 2):
-        slope = LEAK if start < len(parameters) - 2 else 1.0
-        x, way_back = dense(x, parameters[start], parameters[start + 1], slope)
+    for layer, parameters in layers:
+        x, way_back = layer(x, *parameters)
         ways_back.append(way_back)
 
     def back(upstream: Array) -> list[Array]:
@@ -92,3 +88,15 @@ def network(grid: Grid, blocks: int, x: Array, *parameters: Array) -> tuple[Arra
         return gradients
 
     return x, back
+
+
+def mlp(x: Array, *parameters: Array, slope: float = 0.0) -> tuple[Array, Back]:
+    """Dense layers, from the weight and bias of each. The last is linear."""
+    *hidden, last = zip(parameters[::2], parameters[1::2], strict=True)
+    return _in_turn(x, [*((partial(dense, slope=slope), own) for own in hidden), (partial(dense, slope=1.0), last)])
+
+
+def network(grid: Grid, blocks: int, x: Array, *parameters: Array) -> tuple[Array, Back]:
+    """A KAN, from the parameters of `ResidualNetwork` in their order."""
+    body = [(partial(block, grid), parameters[4 * k : 4 * k + 4]) for k in range(blocks)]
+    return _in_turn(x, [*body, (partial(mlp, slope=LEAK), parameters[4 * blocks :])])

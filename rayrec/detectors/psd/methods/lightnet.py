@@ -97,6 +97,18 @@ def _loss(module: Any, batch: "dict[str, Tensor]") -> "Tensor":
     return loss
 
 
+def _gradients(parameters: list[Array], batch: Arrays) -> tuple[float, list[Array]]:
+    """`_loss` and its gradients, by hand."""
+    from rayrec.networks.kan.cpu import mlp
+
+    outputs, back = mlp(batch["features"], *parameters)
+    error, slopes = outputs[:, 0] - batch["x"], np.empty_like(outputs)
+    miss = np.log(abs(error) + 1e-6) - outputs[:, 1]
+    slopes[:, 0] = error * batch["weight"] * (2 / len(error))
+    slopes[:, 1] = ((miss < 0) - np.float32(ONE_SIGMA)) * (SIGMA_LOSS_WEIGHT / len(error))
+    return float(error @ slopes[:, 0] / 2 - miss @ slopes[:, 1]), back(slopes)[1:]
+
+
 class LightNet(BarMethod):
     is_network = True
 
@@ -140,7 +152,7 @@ class LightNet(BarMethod):
         batch = int(np.clip(epochs * events * copies / steps, BATCH, 8 * BATCH))
         module = MLP([inputs, *(self.widths or [round(WIDTH * size)] * DEPTH), 2])
         training = TrainingDefaults(epochs, batch, LEARNING_RATE, anneal=True)
-        return Network(module, training, partial(self._examples, state, copies), _loss)
+        return Network(module, training, partial(self._examples, state, copies), _loss, _gradients)
 
     def _examples(self, state: Arrays, copies: int, rows: pa.Table) -> Arrays:
         features, x, ordinary = spread_evenly(state, self.usable(rows), copies, relight=True)
