@@ -30,7 +30,7 @@ BENCHMARKS = {
     function.__name__: function
     for function in (
         *(throughput.bar, throughput.wires, throughput.cores, kan.kan, chambers.finding, chambers.hipo),
-        *(components.readers, hits.hits, components.api, training.training, throughput.startup),
+        *(components.readers, hits.hits, components.api, training.training, training.waiting, throughput.startup),
         *(throughput.files, throughput.storage, production.planning, production.archive),
         *(production.memory, production.streaming),
         *(drift.drift, planes.planes, release.release, scaling.nodes, scaling.workers, scaling.fits),

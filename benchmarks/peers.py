@@ -1,6 +1,6 @@
-"""What a user would write without rayrec. Each Ray peer runs in a process of its own.
+"""What a user would write without rayrec's engine. Each Ray peer runs in a process of its own.
 
-python -m benchmarks.peers bar|wires OUTPUT INPUT...    prints the seconds that each input folder took
+python -m benchmarks.peers MODEL OUTPUT INPUT...    prints the seconds that each input folder took
 """
 
 import json
@@ -8,11 +8,16 @@ import sys
 import time
 from collections.abc import Callable
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+import rayrec
 from rayrec.core.arrays import Arrays
 from rayrec.engine.local import private_ray
+from rayrec.io.parquet_output import encoding
 
 ROWS = 4096
 """Per call of the network. Whole blocks would fall out of the cache and flatter rayrec."""
@@ -38,14 +43,22 @@ def torch_function(kind: str) -> Callable[[Arrays], Arrays]:
     return apply
 
 
-def stock_ray_data(kind: str, output: str, *inputs: str) -> list[float]:
+def stock_ray_data(model_folder: str, output: str, *inputs: str) -> list[float]:
+    """rayrec's own model between Ray Data's reader and writer, with rayrec's options for the output."""
     import ray
 
     ray.data.DataContext.get_current().enable_progress_bars = False
-    function, seconds = torch_function(kind), []
+    model, seconds = rayrec.load_model(model_folder), []
+    first_rows = next(pq.ParquetFile(min(Path(inputs[0]).iterdir())).iter_batches(100))
+    options = encoding(model(pa.table(first_rows)).drop_columns("run").schema)
+
+    def apply(batch: pa.Table) -> pa.Table:
+        return model(batch).drop_columns("run")  # rayrec has the run in its folder's name.
+
     for number, folder in enumerate(inputs):
         started = time.perf_counter()
-        ray.data.read_parquet(folder).map_batches(function, batch_size=None).write_parquet(f"{output}/{number}")
+        rows = ray.data.read_parquet(folder).map_batches(apply, batch_size=None, batch_format="pyarrow")
+        rows.write_parquet(f"{output}/{number}", **options)
         seconds.append(time.perf_counter() - started)
     return seconds
 

@@ -69,7 +69,7 @@ def marginal(data: Data, kind: str) -> Marginal:
 def _peer(data: Data, kind: str) -> Marginal:
     events, output = per_file(data), data.scratch("output")
     small, large = (data.runs(kind, files, events) for files in (SMALL, LARGE_FOR_PEER))
-    ran = python("-m", "benchmarks.peers", kind, output, small, small, large)
+    ran = python("-m", "benchmarks.peers", data.model(kind), output, small, small, large)
     _, on_small, on_large = json.loads(re.findall("^seconds: (.*)", ran.output, re.MULTILINE)[-1])
     check_rows(output, (2 * SMALL + LARGE_FOR_PEER) * events)
     start = ran.seconds - on_small - on_large  # Of Ray, with the first, cold job.
@@ -94,9 +94,9 @@ def _floor(data: Data, kind: str) -> float:
     return len(paths) * len(table) / (time.perf_counter() - started)
 
 
-def _against_ray_data(data: Data, kind: str, network: str, target: float) -> Iterator[Row]:
+def _against_ray_data(data: Data, kind: str) -> Iterator[Row]:
     ours, peer = marginal(data, kind), _peer(data, kind)
-    yield compare("Marginal throughput", ours.rate, RATE, f"stock Ray Data with {network}", peer.rate, target)
+    yield compare("Marginal throughput", ours.rate, RATE, "the same model in stock Ray Data", peer.rate, 3)
     yield compare(
         "The same; the aim is half the floor", ours.rate, RATE, "only reading and writing", _floor(data, kind)
     )
@@ -105,12 +105,12 @@ def _against_ray_data(data: Data, kind: str, network: str, target: float) -> Ite
 
 def bar(data: Data) -> Iterator[Row]:
     """The bar's default model, Parquet to Parquet"""
-    return _against_ray_data(data, "bar", "a 3×32 MLP on torch", 3)
+    return _against_ray_data(data, "bar")
 
 
 def wires(data: Data) -> Iterator[Row]:
     """Filling in wires, Parquet to Parquet"""
-    return _against_ray_data(data, "wires", "the paper's autoencoder on torch", 2)
+    return _against_ray_data(data, "wires")
 
 
 def cores(data: Data) -> Iterator[Row]:
@@ -152,7 +152,7 @@ def startup(data: Data) -> Iterator[Row]:
     yield compare("`rayrec --help`", _fastest("-m", "rayrec", "--help"), "s", at_most=1)
     yield compare("`rayrec status`", _fastest("-m", "rayrec", "status", job), "s", at_most=1)
     yield compare("`rayrec submit` with nothing to do", _fastest("-m", "rayrec", "submit", job), "s", at_most=1)
-    stock = _fastest("-m", "benchmarks.peers", "bar", data.scratch("output"), data.runs("bar", 2, 10_000))
+    stock = _fastest("-m", "benchmarks.peers", data.model("bar"), data.scratch("output"), data.runs("bar", 2, 10_000))
     yield compare("A job of 20,000 events", small, "s", "the same job on stock Ray Data", stock, at_most=1)
     idle = min(_plain_ray_seconds() for _ in range(rounds))
     yield compare("The same job", small, "s", "starting Ray, one empty task, stopping it", idle)

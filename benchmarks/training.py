@@ -1,15 +1,21 @@
 """The stages of training a bar, in CPU time and without Ray."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+import yaml
+
 from benchmarks import kan
-from benchmarks.data import Data
-from benchmarks.measure import python
+from benchmarks.data import SUBMIT, Data, in_process
+from benchmarks.measure import ROOT, python
+from benchmarks.release import RELEASE, released_tree
 from benchmarks.table import LINEAR, Row, compare
 from rayrec.core.arrays import column
 from rayrec.detectors.psd.methods.paper_networks import PAPER_TRAINING
@@ -22,6 +28,19 @@ from rayrec.workflow.runner import run_job
 from tests.inprocess import InProcessEngine
 
 MATCHING = "Matching triggers"
+REPORT_CLOCK = """
+import importlib, sys, time
+from tests.inprocess import submit_in_process
+task = importlib.import_module(sys.argv[2])
+write = task.write_report
+def timed(*arguments):
+    started = time.process_time()
+    write(*arguments)
+    print("report:", time.process_time() - started)
+task.write_report = timed
+submit_in_process(sys.argv[1])
+"""
+"""A program that runs in either tree, given the job and the module that trains."""
 
 
 class StageClock(InProcessEngine):
@@ -43,9 +62,9 @@ class StageClock(InProcessEngine):
             raise RuntimeError("\n".join(event.failures))
         self._enter(event.stage if isinstance(event, Progress) else "Done")
 
-    def train(self, request: Any, emit: Any) -> Any:
+    def train(self, request: Any, sample: Any, emit: Any) -> Any:
         self._enter("Training the networks")
-        self.request, self.fits = request, super().train(request, lambda event: None)
+        self.request, self.fits = request, super().train(request, sample, lambda event: None)
         return self.fits
 
     def time_job(self, path: Path) -> "StageClock":
@@ -79,8 +98,41 @@ def training(data: Data) -> Iterator[Row]:
     loop = usual.fits[usual.methods[0]].training["cpu_seconds"]
     peer = "the paper's recipe on inkan, extrapolated", PAPER_TRAINING.epochs * paper_rows / peer_rate
     yield compare(f"The default's training loop, {21 * events:,} triggers", loop, "s", *peer, at_most=1 / 20)
-    job = data.bar_training(events, data.scratch("model"), report=str(data.scratch("report")))
-    yield compare("The same job, whole, through `rayrec submit`", python("-m", "rayrec", "submit", job).seconds, "s")
     for stage, seconds in large.seconds.items():
         work = f"{stage}, {210 * events:,} triggers"
         yield compare(work, seconds, "s", "a tenth", usual.seconds[stage], at_most=LINEAR)
+
+
+def _with_channels(data: Data, count: int, events: int) -> Path:
+    """The default job, with its report, for a bar with so many sensors near its two ends."""
+    side = np.linspace(90, 150, count // 2)
+    channels = {f"ch{number}": float(x) for number, x in enumerate(np.r_[-side, side])}
+    scan = data.folder / f"psd-channels{count}-events{events}"
+    in_process(data.job(task="simulate", detector="psd", output=str(scan), events=events, channels=channels))
+    document = yaml.safe_load(data.bar_training(events, data.scratch("model")).read_text())
+    document["inputs"] = {name: f"{scan}/{name}/run_{{run}}.parquet" for name in document["inputs"]}
+    document["bar"] |= {"channels": channels, "pedestals": f"{scan}/pedestal.parquet"}
+    return data.job(**document, report=str(data.scratch("report")))
+
+
+def waiting(data: Data) -> Iterator[Row]:
+    """The default training with its report, whole: against the last release, and with 64 channels"""
+    events, trees = (
+        data.size(14_000, 1500),
+        {ROOT: "rayrec.workflow.train.task", released_tree(data): "rayrec.tasks.train"},
+    )
+
+    def whole(tree: Path, channels: int = 6) -> float:
+        return python(*SUBMIT, _with_channels(data, channels, events), tree=tree).seconds
+
+    def report(tree: Path) -> float:
+        ran = python("-c", REPORT_CLOCK, _with_channels(data, 6, events), trees[tree], tree=tree)
+        return float(re.findall("^report: (.*)", ran.output, re.MULTILINE)[-1])
+
+    for tree in trees:
+        report(tree)  # Compiles.
+    rounds = [[*map(whole, trees), whole(ROOT, 64), *map(report, trees)] for _ in range(data.size(3, 1))]
+    now, then, many, drawn_now, drawn_then = map(median, zip(*rounds, strict=True))
+    yield compare(f"The job, {21 * events:,} triggers", 3600 / now, "jobs/h", RELEASE, 3600 / then, 1.3)
+    yield compare("Drawing and writing its report, CPU time", drawn_now, "s", RELEASE, drawn_then, at_most=1 / 3)
+    yield compare("The job with 64 channels", many, "s", "six", now, at_most=3)

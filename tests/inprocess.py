@@ -21,7 +21,8 @@ class InProcessEngine(SerialEngine):
         """With several, large files are split."""
         self.workers = workers
 
-    def train(self, request, emit):
+    def train(self, request, sample, emit):
+        request.prepare(sample)
         request = pickle.loads(pickle.dumps(request))
         train_networks(
             request, list(request.networks), lambda name, *epochs: emit(Progress(f"Training {name}", *epochs))

@@ -5,6 +5,7 @@ from functools import cache
 from typing import TypeVar
 
 from rayrec.core.method import Fitted
+from rayrec.core.split import Sample
 from rayrec.workflow.events import Event
 from rayrec.workflow.pipeline import Failure, Pipeline
 from rayrec.workflow.train.networks import TrainingRequest
@@ -24,11 +25,11 @@ class RayEngine:
 
         return run_pipeline(pipeline, Need(1, pipeline.cpus, pipeline.gpus, emit, can_grow=not self._private))
 
-    def train(self, request: TrainingRequest, emit: Callable[[Event], None]) -> dict[str, Fitted]:
+    def train(self, request: TrainingRequest, sample: Sample, emit: Callable[[Event], None]) -> dict[str, Fitted]:
         self._connect()
         from rayrec.engine.training import train
 
-        return train(request, emit, self._private)
+        return train(request, sample, emit, self._private)
 
     def slots(self, cpus: int, gpus: int) -> list[int]:
         self._connect()

@@ -19,6 +19,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from rayrec.core.errors import DataError, RayrecError, StorageError
 from rayrec.core.method import Fitted
+from rayrec.core.split import Sample
 from rayrec.engine.background import in_background
 from rayrec.engine.capacity import Need, slots
 from rayrec.engine.rendezvous import FileRendezvous
@@ -32,7 +33,7 @@ MOST_RESTARTS = 3
 PROGRESS_SECONDS = 0.5
 
 
-def train(request: TrainingRequest, emit: Callable[[Event], None], private: bool) -> dict[str, Fitted]:
+def train(request: TrainingRequest, sample: Sample, emit: Callable[[Event], None], private: bool) -> dict[str, Fitted]:
     emit(Progress("Starting Ray Train"))
     options, names = request.options, list(request.networks)
     remove(f"{request.folder}/error.json")
@@ -43,6 +44,7 @@ def train(request: TrainingRequest, emit: Callable[[Event], None], private: bool
     need.check(has_started=False)
     teams = max(1, min(len(names), sum(slots(cpus, options.gpus)) // options.workers))
     run = in_background(_trainer(request, teams, cpus, private).fit)
+    request.prepare(sample)
     # The results are taken as soon as they are there, since Ray Train takes seconds more to end.
     while True:
         has_ended = bool(wait([run], PROGRESS_SECONDS / 2).done)

@@ -33,7 +33,10 @@ class ParquetOutput:
 
     def _flush(self) -> pq.ParquetWriter:
         if self._writer is None:
-            self._writer = _open(self._path, self._waiting[0].schema)
+            schema = self._waiting[0].schema
+            self._writer = pq.ParquetWriter(
+                self._path, schema, store_schema=False, filesystem=_LOCAL, **encoding(schema)
+            )
         if self._waiting_rows:
             self._writer.write_table(pa.concat_tables(self._waiting), self._most_group_rows)
         if self._waiting_rows >= self._group_rows:
@@ -67,22 +70,19 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
     return pa.schema(f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in schema)
 
 
-def _open(path: str, schema: pa.Schema) -> pq.ParquetWriter:
+def encoding(schema: pa.Schema) -> Json:
+    """The options of pyarrow's writer."""
     # Measures hardly compress and whole numbers nearly vanish as deltas, so a general codec would only cost time.
     counters = [f.name for f in schema if f.type in (pa.int8(), pa.int64())]
     labels = [f.name for f in schema if pa.types.is_dictionary(f.type) or f.type == pa.string()]
-    return pq.ParquetWriter(
-        path,
-        schema,
-        compression="none",
-        use_dictionary=labels,
-        column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
-        write_statistics=[f.name for f in schema if f.type == pa.int64()],
-        write_batch_size=16_384,
-        max_rows_per_page=131_072,
-        store_schema=False,
-        filesystem=_LOCAL,
-    )
+    return {
+        "compression": "none",
+        "use_dictionary": labels,
+        "column_encoding": dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
+        "write_statistics": [f.name for f in schema if f.type == pa.int64()],
+        "write_batch_size": 16_384,
+        "max_rows_per_page": 131_072,
+    }
 
 
 def event_range(url: str) -> tuple[int, int] | None:

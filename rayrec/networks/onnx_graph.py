@@ -33,8 +33,8 @@ class Graph:
         if isinstance(given, str):
             return given
         array = np.asarray(given, np.int64 if isinstance(given, list) else np.float32)
-        self._constants.append(numpy_helper.from_array(array, f"constant_{len(self._constants)}"))
-        return self._constants[-1].name
+        self._constants.append(numpy_helper.from_array(array, name := f"constant_{len(self._constants)}"))
+        return name
 
     def linear(self, x: str, weight: Array, bias: Array) -> str:
         return self("Gemm", x, weight, bias, transB=1)

@@ -135,7 +135,7 @@ class _Learner:
         self.module = network.module.to(device)
         for parameter in self.module.parameters():
             parameter.data = parameter.data.contiguous()  # Fused Adam pairs values with gradients by memory order.
-        self.parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+        self.parameters: list[Tensor] = [each for each in self.module.parameters() if each.requires_grad]
         self.rate = schedule.learning_rate
         self.moments = {name: list(map(torch.zeros_like, self.parameters)) for name in ("exp_avg", "exp_avg_sq")}
         self.moments["step"] = [torch.zeros((), device=device) for _ in self.parameters]

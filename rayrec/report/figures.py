@@ -51,7 +51,7 @@ def _is_unset(key: Any) -> bool:
 @contextmanager
 def report_style() -> Iterator[None]:
     """What the user's matplotlibrc sets stays as it is, but no text is ever read as TeX."""
-    style = {key: value for key, value in _STYLE.items() if _is_unset(key)} | _LITERAL
+    style: dict[Any, Any] = {key: value for key, value in _STYLE.items() if _is_unset(key)} | _LITERAL
     with ExitStack() as stack:
         if all(map(_is_unset, matplotlib.rcParams.find_all(r"^font\.(?!size)|(title|label)weight"))):
             style["font.family"] = [stack.enter_context(_usual_letters()), _FONT]
@@ -102,7 +102,7 @@ def draw(plot: Plot, simulated: bool) -> tuple[bytes, bytes]:
 def _draw(plot: Plot, simulated: bool) -> tuple[bytes, bytes]:
     margin = 0.12 / plot.inches[1] if simulated else 0
     figure = Figure(figsize=plot.inches, layout=ConstrainedLayoutEngine(rect=(0, margin, 1, 1 - margin)), dpi=150)
-    canvas = FigureCanvasAgg(figure)
+    canvas: Any = FigureCanvasAgg(figure)
     plot.draw(figure)
     if simulated:
         figure.text(0.998, 0.004, "Simulated data", ha="right", va="bottom", size=7, color="0.4")

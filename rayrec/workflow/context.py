@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 
 from rayrec.core.errors import RayrecError, StorageError
 from rayrec.core.method import Fitted
+from rayrec.core.split import Sample
 from rayrec.workflow.events import Event, Progress
 from rayrec.workflow.pipeline import Failure, Pipeline
 from rayrec.workflow.train.networks import TrainingRequest
@@ -22,7 +23,9 @@ class Engine(Protocol):
         """Gives each unit's index once, with its result, as units finish."""
         ...
 
-    def train(self, request: TrainingRequest, emit: Callable[[Event], None]) -> dict[str, Fitted]: ...
+    def train(self, request: TrainingRequest, sample: Sample, emit: Callable[[Event], None]) -> dict[str, Fitted]:
+        """Prepares the networks from the sample, and trains them."""
+        ...
 
     def slots(self, cpus: int, gpus: int) -> list[int]:
         """For each node with CPUs, how many tasks of this size it could run at once."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from rayrec.core.method import Fitted
+from rayrec.core.split import Sample
 from rayrec.io.storage.temporary import temporary_folder
 from rayrec.workflow.context import Context
 from rayrec.workflow.evaluate.plan import EvaluatePlan
@@ -34,7 +35,7 @@ class SerialEngine:
                     break
             yield index, writing.finish()
 
-    def train(self, request: TrainingRequest, emit: Callable[[Event], None]) -> dict[str, Fitted]:
+    def train(self, request: TrainingRequest, sample: Sample, emit: Callable[[Event], None]) -> dict[str, Fitted]:
         raise AssertionError("a dry run fits nothing")
 
     def slots(self, cpus: int, gpus: int) -> list[int]:

@@ -35,7 +35,7 @@ def test_a_trainer_that_lost_its_lease_leaves_its_successors_work_alone(request,
     job, seen = lab.job(lab.training(methods=["line"])), {}
 
     class Overtaken(InProcessEngine):
-        def train(self, request, emit):
+        def train(self, request, sample, emit):
             for entry in list_files(f"{lab.root}/model/_leases").values():
                 remove(entry.url)
             submit_in_process(job)
@@ -43,7 +43,7 @@ def test_a_trainer_that_lost_its_lease_leaves_its_successors_work_alone(request,
             seen.update(lab.files("model"))
             if crashes:
                 raise FileNotFoundError("its selected events are gone")
-            return super().train(request, emit)
+            return super().train(request, sample, emit)
 
     [result] = submit_in_process(job, engine=Overtaken())
     assert (result.state, result.exit_status) == ("up to date", 0)

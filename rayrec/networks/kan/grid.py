@@ -48,7 +48,7 @@ class Grid:
             terms = ((-1) ** (s - k) * comb(p + 1, s - k) * (p - s) ** (p - power) for s in range(k, p + 1))
             return int(comb(p, power) * sum(terms))
 
-        return np.array([[coefficient(k, power) for power in range(p + 1)] for k in range(p + 1)]) / factorial(p)
+        return np.array([[coefficient(k, power) / factorial(p) for power in range(p + 1)] for k in range(p + 1)])
 
     @cached_property
     def silu(self) -> Array:

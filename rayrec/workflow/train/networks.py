@@ -16,7 +16,7 @@ from rayrec.core.arrays import Arrays
 from rayrec.core.digest import digest
 from rayrec.core.method import Fitted, Method
 from rayrec.core.settings import Training
-from rayrec.core.split import Shares
+from rayrec.core.split import Sample, Shares
 from rayrec.io.storage.lease import Lease
 from rayrec.io.storage.publish import write_bytes
 from rayrec.io.storage.urls import read_bytes
@@ -29,13 +29,13 @@ if TYPE_CHECKING:
 IN_MEMORY_ROWS = 2_000_000
 """Per worker."""
 CHECKPOINT_SECONDS = 5.0
+WAIT_SECONDS = 0.2
 MOST_VALIDATION_ROWS = 200_000
 
 
 @dataclass(frozen=True)
 class TrainingRequest:
-    networks: dict[str, tuple[Method, Arrays]]
-    """Each with what its `prepare` gave."""
+    networks: dict[str, Method]
     scratch: list[Scratch]
     split: Shares
     validation: pa.Table
@@ -76,12 +76,25 @@ class TrainingRequest:
             return Fitted(stored["fit"].state, json.loads(stored["history"].state["json"].tobytes()))
         return None
 
+    def prepare(self, sample: Sample) -> None:
+        """The driver's part, which it does while the workers start."""
+        for name, method in self.networks.items():
+            self.save(name, "prepared", Fitted(method.prepare(sample)))
+
+    def prepared(self, name: str) -> Arrays:
+        """Waits for the driver."""
+        while (saved := self.load(name, "prepared")) is None:
+            self.lease.check()
+            time.sleep(WAIT_SECONDS)
+        return saved.state
+
 
 def share_out(request: TrainingRequest, teams: int) -> list[list[str]]:
     """The networks of each team: the costliest first, each to the team that has least to do."""
     from rayrec.networks.training import cost
 
-    costs = {name: cost(method.network(state), request.options) for name, (method, state) in request.networks.items()}
+    networks = request.networks.items()
+    costs = {name: cost(method.network(request.prepared(name)), request.options) for name, method in networks}
     shares: list[list[str]] = [[] for _ in range(teams)]
     for name in sorted(costs, key=lambda name: -costs[name]):
         min(shares, key=lambda share: sum(map(costs.__getitem__, share))).append(name)
@@ -114,7 +127,7 @@ def train_networks(
         if saved := request.load(name, "checkpoint"):
             history = saved.training | {"resumed_after_epoch": len(saved.training["train_loss"])}
             resume = Checkpoint(history=history, arrays=saved.state)
-        method, prepared = request.networks[name]
+        method, prepared = request.networks[name], request.prepared(name)
         fitted = train_network(
             method, prepared, rows, request.options, device, resume, partial(after_epoch, name), group
         )

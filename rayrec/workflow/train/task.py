@@ -107,13 +107,13 @@ def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace
                 curve.result()  # Its failure makes further training useless.
             context.emit(event)
 
-        if networks := {name: (m, m.prepare(sample)) for name, m in methods.items() if m.is_network}:
+        if networks := {name: method for name, method in methods.items() if method.is_network}:
             validation = sample.validation.slice(0, MOST_VALIDATION_ROWS)
             folder = f"{space.training}/{digest([plan.recipe, selection.left_out()])}"
             request = TrainingRequest(
                 networks, selection.scratch, settings.split, validation, settings.training, folder, space.lease
             )
-            trained = context.engine.train(request, emit)
+            trained = context.engine.train(request, sample, emit)
             emit(Progress("Calibrating"))
             fits |= {name: replace(f, state=methods[name].finish(f.state, sample)) for name, f in trained.items()}
         fits = {name: fits.get(name) or curves[name].result() for name in methods}
