@@ -139,7 +139,8 @@ def _if_idle(job: Job, runs: RunRanges | None, emit: Callable[[Event], None]) ->
         raise
     except RayrecError:
         return None
-    if any(isinstance(event, Result) and event.state == "failed" for event in events):
+    # A training fails without Ray only when it has failed for good.
+    if any(isinstance(event, Result) and event.state == "failed" and event.task != "train" for event in events):
         return None
     for event in events:
         emit(event)

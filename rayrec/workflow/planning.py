@@ -14,7 +14,16 @@ from rayrec.report.folder import report_files
 from rayrec.workflow.evaluate.plan import choose_entrants, plan_evaluation
 from rayrec.workflow.inputs import check_column_names
 from rayrec.workflow.job.load import Document, Job
-from rayrec.workflow.job.paths import export_folders, is_within, paths_in, reads_export_of, real_path, sources, target
+from rayrec.workflow.job.paths import (
+    export_folders,
+    is_within,
+    paths_in,
+    reads_export_of,
+    reads_from,
+    real_path,
+    sources,
+    target,
+)
 from rayrec.workflow.reconstruct.models import choose_models
 from rayrec.workflow.reconstruct.plan import ReconstructPlan, plan_reconstruction
 from rayrec.workflow.simulate.plan import plan_simulation
@@ -55,7 +64,7 @@ def plan_document(document: Document[Any], upstream: Upstream, runs: RunRanges |
     with _mistakes_of(document):
         if isinstance(settings, SimulateSettings):
             return plan_simulation(document)
-        is_simulated = any(is_within(path, folder) for path in sources(document) for folder in upstream.folders)
+        is_simulated = reads_from(document, upstream.folders) is not None
         if isinstance(settings, TrainSettings) and not (is_simulated and _lacks_layout(document)):
             kinds = document.detector.training_inputs(settings)
             for name, source in settings.inputs.given().items():
@@ -81,10 +90,16 @@ def plan_document(document: Document[Any], upstream: Upstream, runs: RunRanges |
 def plan_job(job: Job, runs: RunRanges | None = None) -> list[Plan]:
     """Each plan allows for what the documents before it are about to do."""
     _check_folders(job)
-    upstream, plans = Upstream(), []
+    upstream, plans, given_up = Upstream(), [], list[str]()
     for document in job.documents:
+        if missing := reads_from(document, given_up):
+            plans.append(Plan(status_of(document, "skipped", f"it needs {missing}"), needs_ray=False))
+            given_up.append(target(document))
+            continue
         plan = plan_document(document, upstream, runs)
         plans.append(plan)
+        if isinstance(plan, TrainPlan) and plan.given_up is not None:
+            given_up.append(target(document))
         settings, detector = document.settings, document.detector
         if isinstance(settings, SimulateSettings) and plan.needs_ray:
             upstream.folders.append(settings.output)

@@ -1,7 +1,7 @@
 """Runs a job's documents in order, on any engine."""
 
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from rayrec.core.errors import JobError, RayrecError
@@ -11,7 +11,7 @@ from rayrec.workflow.context import Context
 from rayrec.workflow.evaluate.task import evaluate
 from rayrec.workflow.events import Progress, Result
 from rayrec.workflow.job.load import Document, Job
-from rayrec.workflow.job.paths import is_within, reads_export_of, sources, target
+from rayrec.workflow.job.paths import reads_export_of, reads_from, target
 from rayrec.workflow.planning import plan_document
 from rayrec.workflow.reconstruct.task import reconstruct
 from rayrec.workflow.simulate.task import simulate
@@ -32,11 +32,11 @@ def run_job(job: Job, plans: list[Plan], runs: RunRanges | None, context: Contex
     absent: list[str] = []
     exit_status = 0
     for document, plan in zip(job.documents, plans, strict=True):
-        if missing := _reads_from(document, absent):
+        if missing := reads_from(document, absent):
             result = Result(*_head(document), "skipped", failures=[f"it needs {missing}, which was not made"])
         else:
             context.emit(Progress("Starting {} {}".format(*_head(document))))
-            is_stale = _reads_from(document, map(target, written)) or any(reads_export_of(document, w) for w in written)
+            is_stale = reads_from(document, map(target, written)) or any(reads_export_of(document, w) for w in written)
             result = _run(document, None if is_stale else plan, runs, context)
         if result.state in ("failed", "skipped", "refused"):
             absent.append(target(document))
@@ -49,10 +49,6 @@ def run_job(job: Job, plans: list[Plan], runs: RunRanges | None, context: Contex
 
 def _head(document: Document[Any]) -> tuple[str, str, str]:
     return document.settings.task, document.settings.detector, target(document)
-
-
-def _reads_from(document: Document[Any], folders: Iterable[str]) -> str | None:
-    return next((folder for folder in folders for path in sources(document) if is_within(path, folder)), None)
 
 
 def _run(document: Document[Any], plan: Plan | None, runs: RunRanges | None, context: Context) -> Result:

@@ -129,8 +129,8 @@ def test_force_does_again_the_picked_runs_or_else_everything(lab):
 def watch(lab, monkeypatch):
     """One round of a watch. Gives the jobs that it launched on the cluster, and the failures that it named."""
 
-    def round_of(**keys):
-        job = lab.job(lab.reconstruction(**keys))
+    def round_of(*before, **keys):
+        job = lab.job(*before, lab.reconstruction(**keys))
 
         def on_cluster(order, title, address, wait, emit):
             for result in submit_in_process(job, retry=False):
@@ -142,6 +142,15 @@ def watch(lab, monkeypatch):
         return launched.call_count, len(outcome.results[0].failures)
 
     return round_of
+
+
+def test_a_watch_leaves_a_failed_training_alone_until_its_inputs_change(lab, watch):
+    training = lab.training()
+    lab.put_scan(events=1)
+    assert [watch(training) for _ in range(3)] == [(1, 1), (0, 1), (0, 1)]
+    lab.put_scan()
+    assert [watch(training), watch(training)] == [(1, 0), (0, 0)]
+    assert not lab.files("model/_rayrec/failed")
 
 
 def test_a_watch_tries_a_bad_file_again_only_when_it_or_the_job_changes(lab, watch):

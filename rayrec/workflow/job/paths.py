@@ -1,7 +1,7 @@
 """The paths that a document reads and writes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import BaseModel
@@ -60,3 +60,8 @@ def real_path(path: str) -> str:
 def job_name(job: Job) -> str:
     """That of its file."""
     return without_query(job.documents[0].where.rsplit(", ", 1)[0]).rpartition("/")[2]
+
+
+def reads_from(document: Document[Any], folders: Iterable[str]) -> str | None:
+    """The first of the folders in which the document has an input or a model."""
+    return next((folder for folder in folders for path in sources(document) if is_within(path, folder)), None)

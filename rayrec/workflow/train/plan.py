@@ -15,7 +15,9 @@ from rayrec.workflow.inputs import find_files, no_input, probe_first
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.model_folder import read_manifest
 from rayrec.workflow.recipe import changes, recipe_of
+from rayrec.workflow.reconstruct.bookkeeping.failures import is_due
 from rayrec.workflow.status import FORCED, Plan, joined, status_of
+from rayrec.workflow.train.failures import past_failure
 from rayrec.workflow.train.trained_on import TrainedOn, trained_on
 
 _OPAQUE = ("input files", "side files", "layout")
@@ -33,9 +35,19 @@ class TrainPlan(Plan):
     warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     """What the stored model lacks."""
+    given_up: str | None = None
+    """Why this training has failed for good, where a watch leaves it alone."""
 
 
 def plan_training(document: Document[TrainSettings]) -> TrainPlan:
+    plan = _compared_with_stored(document)
+    failed = past_failure(document.settings, plan.recipe) if plan.needs_ray and not document.retry else None
+    if failed and not is_due(failed, document):
+        return replace(plan, status=status_of(document, "failed", failed.cause), needs_ray=False, given_up=failed.cause)
+    return plan
+
+
+def _compared_with_stored(document: Document[TrainSettings]) -> TrainPlan:
     settings, detector = document.settings, document.detector
     manifest = read_manifest(settings.model)
     if manifest and manifest["detector"] != settings.detector:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from rayrec.core.arrays import Json, column
 from rayrec.core.contract import Conditions, Tally
 from rayrec.core.cuts import CutFlow
-from rayrec.core.errors import DataError, RayrecError
+from rayrec.core.errors import DataError, RayrecError, StorageError
 from rayrec.core.settings import TrainSettings
 from rayrec.core.split import Sample
 from rayrec.workflow.context import Context
@@ -41,6 +41,10 @@ class Selection:
             self.runs[run] += tally
         self.refused |= other.refused
 
+    def too_little(self, headline: str) -> RayrecError:
+        """The data is at fault only if none of it was out of reach."""
+        return (StorageError if self.passing_failures else DataError)("\n".join([headline, *self.left_out()]))
+
     def left_out(self) -> list[str]:
         return sorted(self.failures) + [f"run {run}: {cause}" for run, cause in sorted(self.refused.items())]
 
@@ -54,7 +58,7 @@ def select(plan: TrainPlan, folder: str, context: Context) -> Selection:
     if detector.surveys:
         surveys = reading.run("Surveying", units, _gather_facts, survey=partial(_survey, document, plan.conditions))
         if not surveys:
-            raise RayrecError("\n".join(["no input could be read", *selection.left_out()]))
+            raise selection.too_little("no input could be read")
         units, summaries = [unit for unit, _ in surveys], [summary for _, own in surveys for summary in own]
         selection.calibration = detector.calibrate(document.settings, plan.conditions, summaries)
     stage = partial(_select, document, plan.conditions, selection.calibration)
@@ -101,12 +105,12 @@ def draw_sample(selection: Selection, settings: TrainSettings, context: Context)
         cuts = sum(selection.runs.values(), Tally()).cuts
         counts = ", ".join(f"{name}: {count:,}" for name, count in cuts.rejected.items() if count)
         headline = f"none of {cuts.events_in:,} events is left to train on" + (f" ({counts})" if counts else "")
-        raise DataError("\n".join([headline, *selection.left_out()]))
+        raise selection.too_little(headline)
     lowest = partial(_lowest_keys, min(2**64 * SAMPLE_ROWS // rows, 2**64 - 1))
     tables = context.run_all(each("Sampling", lowest, files, [64 * file.rows for file in files]))
     sample = Sample.of(pa.concat_tables(tables), settings.split, sum(file.train_rows for file in files))
     if not (len(sample.train) and len(sample.validation) and len(sample.test)):
-        raise DataError(f"only {rows} events passed the cuts: too few to split for training, validation and test")
+        raise selection.too_little(f"only {rows} events passed the cuts: too few for training, validation and test")
     return sample
 
 

@@ -21,6 +21,7 @@ from rayrec.workflow.events import Event, Progress, Result
 from rayrec.workflow.model_folder import identified, read_model, save_model
 from rayrec.workflow.pipeline import each
 from rayrec.workflow.provenance import input_facts, stamp
+from rayrec.workflow.train.failures import failure_recorded
 from rayrec.workflow.train.networks import MOST_VALIDATION_ROWS, TrainingRequest
 from rayrec.workflow.train.plan import TrainPlan, plan_training, report_recipe
 from rayrec.workflow.train.selection import Selection, draw_sample, select
@@ -38,10 +39,13 @@ def train(plan: TrainPlan, context: Context) -> Result:
     for _ in range(MOST_TAKEOVERS):
         with suppress(LeaseLost):
             if plan.needs_ray:
-                with lease(f"{settings.model}/_leases", lambda: context.emit(waiting)) as held:
+                turn = lease(f"{settings.model}/_leases", lambda: context.emit(waiting))
+                with failure_recorded(settings, plan.recipe), turn as held:
                     plan = plan_training(plan.document)  # Whoever held the lease may have done the work.
                     if plan.needs_ray:
                         return _train(plan, held, context)
+            if plan.given_up is not None:
+                raise RayrecError(plan.given_up)
             kept = [plan.status.why] if plan.status.state == "done" and plan.status.why else []
             return Result("train", settings.detector, settings.model, "up to date", kept, plan.warnings, plan.failures)
     raise RayrecError(f"its storage was so slow that this training lost its lease {MOST_TAKEOVERS} times; submit again")

@@ -66,7 +66,7 @@ class GainFitter:
         information, pull = evidence.information / evidence.disagreement, evidence.pull / evidence.disagreement
         total, tolerance = gain_fit.total_change(events, self.light.events[0])
         chi2 = self._solve(information, pull, SPREADS[1])[0] @ pull
-        departure = float(max(chi2 / rare_chi2(len(pull), CHANGE_SIGMAS), (total / tolerance) ** 2))
+        departure = max(float(chi2 / rare_chi2(len(pull), CHANGE_SIGMAS)), float(total / tolerance) ** 2)
         fit = GainFit(*self._solve(information, pull, SPREADS[0]), departure, events, dead)
         return fit if fit.is_steady else self.refined(hits, true_x, replace(fit, log_gains=0 * pull), events)
 

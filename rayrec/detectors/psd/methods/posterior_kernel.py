@@ -1,5 +1,7 @@
 """The loops behind `Posterior`: each event's likelihood at nodes along the bar. The inner ones run over the nodes."""
 
+from typing import Any
+
 import numpy as np
 from numpy import float32, uintp
 
@@ -85,7 +87,7 @@ def _costs(event: Event, i: int, tables: Array, first: int, count: int, priors: 
 
 
 @compiled_with(error_model="numpy", fastmath={"contract", "reassoc"})
-def _moments(w: Array, count: int) -> tuple[int, float32, float32, float32, float32]:
+def _moments(w: Array, count: int) -> tuple[Any, ...]:
     """The likeliest node; the posterior's mean and σ, in nodes; its mean excess; and ln of its sum over the nodes."""
     # Shifted to be positive, the costs' bits are in their order, and LLVM vectorises the minimum of those.
     lowest = np.int64(2**62)

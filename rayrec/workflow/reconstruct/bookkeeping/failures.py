@@ -35,11 +35,11 @@ def _job(settings: TaskSettings) -> str:
     return digest([__version__, settings.model_dump(mode="json")])
 
 
-def read_failure(url: str, settings: TaskSettings, holdings: Holdings) -> PastFailure | None:
+def read_failure(url: str, settings: TaskSettings, holdings: Holdings | None = None) -> PastFailure | None:
     """The tries start again after any edit of the document, or once an output that the cause names has gone."""
     if not (record := read_json(url)):
         return None
-    is_named_gone = any(not holdings.of(unit).outputs for unit in units_named(record["cause"]))
+    is_named_gone = holdings is not None and any(not holdings.of(unit).outputs for unit in units_named(record["cause"]))
     holds = record.get("job") == _job(settings) and not is_named_gone
     return PastFailure(record["cause"], record["tries_left"] if holds else MOST_TRIES)
 
