@@ -113,6 +113,12 @@ def test_what_cannot_be_built_is_refused(tmp_path, keys, cause):
         load_job(job(tmp_path, TRAIN | keys))
 
 
+def test_a_model_too_large_to_open_is_refused_before_training(folder, monkeypatch):
+    monkeypatch.setattr("rayrec.detectors.psd.methods.fitting.MOST_WEIGHTS_IN_MODEL", 700_000)
+    [result] = submit_in_process(job(folder, TRAIN | {"model": "large", "methods": ["kan"], "held_out": "all"}))
+    assert result.exit_status == 1 and "1,365,802 weights, and the limit is 700,000" in result.failures[0]
+
+
 def test_lightnets_gradients_by_hand_are_autograds():
     torch.manual_seed(0)
     module, batch = MLP([7, 16, 9, 2]), {"features": torch.randn(99, 7), "x": torch.randn(99), "weight": torch.rand(99)}

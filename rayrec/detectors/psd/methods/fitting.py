@@ -1,6 +1,9 @@
 """Which fits a training job makes, and how to apply each afterwards."""
 
+from itertools import pairwise
+
 from rayrec.core.arrays import Array, Json
+from rayrec.core.errors import DataError
 from rayrec.core.method import Method, Model
 from rayrec.core.split import Sample
 from rayrec.detectors.psd.bar import Bar
@@ -18,6 +21,8 @@ from rayrec.networks.names import kind_of
 QUICK = ("lightnet", "likelihood", "ratio")
 BASELINES = ("ratio", "mlp", "kan")
 HELD_OUT = "_held_out"
+MOST_WEIGHTS_IN_MODEL = 200_000_000
+"""With more, its file would be too large to open."""
 
 
 def is_baseline(name: str) -> bool:
@@ -47,7 +52,17 @@ def fits(settings: BarTrain, plane: Plane, calibration: Json, sample: Sample) ->
         if settings.held_out != "none" and len(left_out := held_out_spots(bar, rows_of(bar, own, sample.train))):
             for name in (name for name in networks if kind_of(name) in QUICK or settings.held_out == "all"):
                 methods[fit_name(name + HELD_OUT, bar)] = _method(name, networks[name], bar, own, left_out)
+    if (weights := sum(map(_weights, methods.values()))) > MOST_WEIGHTS_IN_MODEL:
+        limit = f"and the limit is {MOST_WEIGHTS_IN_MODEL:,}; train fewer or smaller ones"
+        raise DataError(f"the networks of all bars would have {weights:,} weights, {limit}")
     return methods
+
+
+def _weights(method: Method) -> int:
+    """As far as a job can make them many."""
+    if isinstance(method, LightNet):
+        return sum(inputs * outputs for inputs, outputs in pairwise(method.widths or ()))
+    return method.shape.weights(len(method.bar.names)) if isinstance(method, PaperNetwork) else 0
 
 
 def method_of(model: Model, fit: str) -> BarMethod:
