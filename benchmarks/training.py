@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from typing import Any
 from unittest.mock import patch
 
@@ -131,8 +130,7 @@ def waiting(data: Data) -> Iterator[Row]:
 
     for tree in trees:
         report(tree)  # Compiles.
-    rounds = [[*map(whole, trees), whole(ROOT, 64), *map(report, trees)] for _ in range(data.size(3, 1))]
-    now, then, many, drawn_now, drawn_then = map(median, zip(*rounds, strict=True))
+    now, then, many, drawn_now, drawn_then = *map(whole, trees), whole(ROOT, 64), *map(report, trees)
     yield compare(f"The job, {21 * events:,} triggers", 3600 / now, "jobs/h", RELEASE, 3600 / then, 1.3)
     yield compare("Drawing and writing its report, CPU time", drawn_now, "s", RELEASE, drawn_then, at_most=1 / 3)
     yield compare("The job with 64 channels", many, "s", "six", now, at_most=3)

@@ -19,11 +19,11 @@ def train(folder, document, engine=None, **keys):
 
 @pytest.fixture
 def documents(demo, tmp_path):
-    """The demo's training of each detector, beside its data."""
+    """The demo's first training of each detector, beside its data."""
     shutil.copytree(demo / "demo" / "data", tmp_path / "data")
     (tmp_path / "jobs").mkdir()
-    every = yaml.safe_load_all((demo / "demo" / "jobs" / "demo.yaml").read_text())
-    return {document["detector"]: document for document in every if document["task"] == "train"}
+    every = list(yaml.safe_load_all((demo / "demo" / "jobs" / "demo.yaml").read_text()))
+    return {document["detector"]: document for document in reversed(every) if document["task"] == "train"}
 
 
 def test_networks_that_train_side_by_side_come_out_as_they_do_in_turn(engine, documents, tmp_path):

@@ -15,6 +15,9 @@ FEWEST_EVENTS = 12
 NODES = 1024
 DIMMEST = -3
 """The least excess. Below it, the sound channels have only noise."""
+SURE_TOTAL = 0.1
+"""An event's total light is compared only if the expected one changes by less than this share over the error of its x.
+It changes more where a pattern fits either side of a sensor."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Comparison:
         means, variances = self.light.amplitudes(self.x)
         travel = posterior.timing.travel(posterior.bar, self.x) if posterior.timing else 0 * means
         self.curves = np.array([means, means**2 / (4 * variances), *posterior.slopes(self.x), travel], np.float32)
+        self.log_total = np.log((means**2).sum(axis=0))
         self.outlier_chi2 = rare_chi2(np.maximum(np.arange(2 * len(means)), 1), sigmas=3)
 
     def __call__(self, hits: Hits, true_x: Array | None) -> Compared | None:
@@ -91,7 +95,8 @@ class Comparison:
             pull_of_times = times[1] * less_mean(time_slopes, times[1])
             shift_weights = np.maximum((pull_of_times * time_slopes).sum(axis=0), 0)
             shifts = (pull_of_times * (times[0] - travel)).sum(axis=0) / (shift_weights + 1e-12)
-        totals, total_weights = _total_light(self.posterior.spectrum, excess)
+        is_sure = (self._change_of_total(x, found.sigma[rows]) < SURE_TOTAL) | (true_x is not None)
+        totals, total_weights = _total_light(self.posterior.spectrum, excess, is_sure)
         # Noise of either sign averages out in the plain sum, and pile-up cannot hide a dead channel.
         shares = (light / np.exp(excess)).sum(axis=1) / (usual.sum(axis=1) + 1e-30)
         return Compared(
@@ -115,10 +120,16 @@ class Comparison:
             scatter=squares[:, is_ordinary].mean(axis=1),
         )
 
+    def _change_of_total(self, x: Array, sigma: Array) -> Array:
+        nodes = (x + sigma * np.array([[-1], [0], [1]]) - self.x[0]) / (self.x[1] - self.x[0])
+        below, at, above = self.log_total.take(nodes.astype(np.intp), mode="clip")
+        return np.asarray(np.maximum(abs(below - at), abs(above - at)))
 
-def _total_light(spectrum: Spectrum, excess: Array) -> tuple[Array, Array]:
-    if (shift := spectrum.shift(excess)) is None:  # Another kind of particle says nothing about the gains.
+
+def _total_light(spectrum: Spectrum, excess: Array, is_sure: Array) -> tuple[Array, Array]:
+    is_sure = is_sure | (np.count_nonzero(is_sure) < max(FEWEST_EVENTS, len(excess) // 10))
+    if (shift := spectrum.shift(excess[is_sure])) is None:  # Another kind of particle says nothing about the gains.
         return np.zeros(len(excess)), np.zeros(len(excess))
-    is_single, weights = spectrum.is_usual(excess - shift), np.zeros(len(excess))
+    is_single, weights = spectrum.is_usual(excess - shift) & is_sure, np.zeros(len(excess))
     weights[is_single] = peak_cores(excess[is_single] - shift, spectrum.peaks)[1]
     return excess - spectrum.peaks[spectrum.nearest(excess - shift)], weights
