@@ -211,6 +211,6 @@ def test_a_training_run_with_another_gain_is_left_out_in_whole_or_in_part(herd):
 
 def test_a_steady_run_is_not_corrected_where_a_pattern_fits_either_side_of_a_sensor():
     bench = Bench(channels={"a": -90, "b": 90}, scan=(-150, 150), scan_points=7, events=1500)
-    daq = BeamTest(bench.simulation, 1000).run(20_000, None)[0]
+    daq = bench.flood(20_000)[0]
     found = reconstruct(bench.train(methods=["likelihood"]).model, daq)
     assert [stretch["state"] for stretch in found.tally.stretches] == ["steady"]

@@ -182,3 +182,15 @@ def test_an_evaluation_compares_methods_on_the_same_hits(folder, tmp_path):
     [figures] = json.loads((tmp_path / "plane/evaluation.json").read_text())["models"].values()
     assert list(figures["by_bar"]) == ["x0", "x1", "y0", "y1"]
     assert 64 < figures["within_1_sigma_percent"]["value"] < 73
+
+
+def test_a_faint_correlation_on_one_bar_is_not_taken_for_triggers_out_of_step(folder, tmp_path):
+    """At the outermost sensor, where light says least about position."""
+    simulation = next(yaml.safe_load_all((folder / "jobs/plane.yaml").read_text()))
+    simulation |= {"output": str(data := tmp_path / "data"), "bars": [1, 1], "half_widths": [45, 50], "events": 1400}
+    simulation |= {"beam_width": [20, 20], "scan_points": 11, "gain_steps": None, "dead_channels": None}
+    inputs = {name: f"{data}/{name}/run_{{run}}.parquet" for name in ("daq", "tracker")}
+    bar = {"channels": f"{data}/channels.parquet", "pedestals": f"{data}/pedestal.parquet", "tracker_distance": 400}
+    training = job(folder, tmp_path, "train", inputs=inputs, bar=bar)
+    training.write_text(f"{yaml.safe_dump(simulation)}---\n{training.read_text()}")
+    assert [result.failures for result in submit_in_process(training)] == [[], []]

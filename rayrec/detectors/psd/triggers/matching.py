@@ -51,6 +51,9 @@ def match_triggers(
     rows, track_numbers = rows[track_single], numbering.tracker[track_single]
 
     lit, good = lit & single, good[rows]
+    # Tracks through a plane's other bars would set the scale on which this bar's are ranked.
+    on_bar = good & (abs(tracks.y[rows]) <= bar.half_width) if bar.name and bar.half_width else good
+    good = on_bar if on_bar.sum() >= alignment.FEWEST_PAIRS else good
     aligned, expected = None, 0.0
     if min(lit.sum(), good.sum()) >= alignment.FEWEST_PAIRS:
         x, y = tracks.x[rows[good]], tracks.y[rows[good]]
