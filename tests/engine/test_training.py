@@ -32,9 +32,9 @@ def test_networks_that_train_side_by_side_come_out_as_they_do_in_turn(engine, do
     side_by_side = train(tmp_path, documents["dc"], engine, **keys, model="side_by_side")
     networks = [name for name, fitted in in_turn.fits.items() if fitted.training]
     assert len(networks) == 2
-    for name in networks:
+    for name in networks:  # A worker has one thread and this process may have more, so sums round differently.
         assert side_by_side.fits[name].training["train_loss"] == pytest.approx(
-            in_turn.fits[name].training["train_loss"], rel=1e-4
+            in_turn.fits[name].training["train_loss"], rel=2e-3
         )
 
 
