@@ -6,7 +6,7 @@ A footer is Thrift, and is read here as a dict of (type, value) by field number.
 import errno
 import os
 import struct
-from collections.abc import Iterable
+from pathlib import Path
 from typing import IO, Any
 
 from thrift.protocol.TCompactProtocol import TCompactProtocol
@@ -28,20 +28,28 @@ _LOCAL_BYTES, _REMOTE_BYTES = 1 << 19, 16 << 20
 Struct = dict[int, tuple[int, Any]]
 
 
-def append_row_groups(path: str, parts: Iterable[str]) -> None:
-    """Gives a file without rows those of the parts. All are `ParquetOutput`s of one schema, with no page index."""
-    with open(path, "r+b") as file:
-        _, footer = _read_footer(file)
-        file.seek(len(_MAGIC))
-        rows, groups = 0, []
-        for url in parts:
+class JoinedParquet:
+    """A file that takes the rows of one part after another. All are `ParquetOutput`s of one schema."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._rows = path, 0
+        self._groups: list[bytes] = []
+        Path(path).write_bytes(_MAGIC)
+
+    def append(self, url: str) -> None:
+        with open(self._path, "ab") as file:
             shift, own = file.tell() - len(_MAGIC), _copy_rows(url, file)
-            rows += own[_ROWS][1]
-            groups += [_moved(group, shift) for group in own[_ROW_GROUPS][1][1]]
-        buffer = TMemoryBuffer()
-        footer |= {_ROWS: (TType.I64, rows), _ROW_GROUPS: (TType.LIST, (TType.STRUCT, groups))}
-        _write(TCompactProtocol(buffer), TType.STRUCT, footer)
-        file.write(buffer.getvalue() + struct.pack("<I", len(buffer.getvalue())) + _MAGIC)
+        self._rows += own[_ROWS][1]
+        self._groups += [_encoded(_moved(group, shift)) for group in own[_ROW_GROUPS][1][1]]
+
+    def finish(self, empty_file: str) -> None:
+        """The schema and the metadata are those of a file without rows."""
+        with open(empty_file, "rb") as file:
+            _, fields = _read_footer(file)
+        groups = TType.LIST, (TType.STRUCT, self._groups)
+        footer = _encoded(fields | {_ROWS: (TType.I64, self._rows), _ROW_GROUPS: groups})
+        with open(self._path, "ab") as file:
+            file.write(footer + struct.pack("<I", len(footer)) + _MAGIC)
 
 
 def _copy_rows(url: str, file: IO[bytes]) -> Struct:
@@ -95,8 +103,15 @@ def _read(protocol: Any, kind: int) -> Any:
     return fields
 
 
+def _encoded(fields: Struct) -> bytes:
+    _write(TCompactProtocol(buffer := TMemoryBuffer()), TType.STRUCT, fields)
+    return bytes(buffer.getvalue())
+
+
 def _write(protocol: Any, kind: int, value: Any) -> None:
-    if kind == TType.LIST:
+    if kind == TType.STRUCT and isinstance(value, bytes):
+        protocol.trans.write(value)
+    elif kind == TType.LIST:
         protocol.writeListBegin(value[0], len(value[1]))
         for item in value[1]:
             _write(protocol, value[0], item)

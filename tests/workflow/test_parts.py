@@ -1,6 +1,7 @@
 """A file that is split over workers gives what it would give whole."""
 
 import json
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from rayrec.core.errors import StorageError
 from rayrec.io.storage.publish import process_name
 from rayrec.workflow.model_folder import read_model
 from tests.dc import chamber
@@ -67,12 +69,12 @@ def holdings(lab, output):
     return held
 
 
-@pytest.mark.parametrize("place", ["lab", "s3_lab"])
-def test_its_outputs_footers_record_and_fingerprint_are_the_same(request, place):
+@pytest.mark.parametrize(("place", "by_workers"), [("lab", {}), ("s3_lab", {"Joining parts": 1})])
+def test_its_outputs_footers_record_and_fingerprint_are_the_same(request, place, by_workers):
     lab, engine = request.getfixturevalue(place), Watched()
     put_large(lab)
     whole, split = submit(lab, InProcessEngine(), "whole"), submit(lab, engine)
-    assert engine.units == {"Reconstructing": 12, "Joining parts": 1}
+    assert engine.units == {"Reconstructing": 12, **by_workers}
     assert (split.summary, split.exit_status) == (whole.summary, 0)
     assert len(holdings(lab, "out")) == 6
     assert holdings(lab, "out") == holdings(lab, "whole")
@@ -90,11 +92,45 @@ def test_one_bad_part_fails_the_file_in_the_same_words_and_leaves_its_earlier_ou
 
 
 def test_a_file_that_changes_between_its_parts_and_their_joining_is_not_published(lab):
+    class Changing(Watched):
+        def run(self, pipeline, emit):
+            done = list(super().run(pipeline, emit))
+            put_large(lab, length=np.ones(EVENTS))
+            return iter(done)
+
     put_large(lab)
-    result = submit(
-        lab, Watched(before=lambda name: name == "Joining parts" and put_large(lab, length=np.ones(EVENTS)))
-    )
-    assert "is still being written" in result.warnings[0] and not lab.outputs()
+    assert "is still being written" in submit(lab, Changing()).warnings[0] and not lab.outputs()
+
+
+def test_parts_that_end_in_reverse_order_are_joined_in_that_of_the_file(lab):
+    class Backwards(Watched):
+        def run(self, pipeline, emit):
+            return reversed(list(super().run(pipeline, emit)))
+
+    put_large(lab)
+    assert not submit(lab, InProcessEngine(), "whole").failures + submit(lab, Backwards()).failures
+    assert holdings(lab, "out") == holdings(lab, "whole")
+
+
+def test_a_job_that_breaks_off_between_two_parts_leaves_neither_output_nor_scraps(lab):
+    class Breaking(Watched):
+        def run(self, pipeline, emit):
+            yield from islice(super().run(pipeline, emit), 5)
+            raise StorageError("the disk went away")
+
+    put_large(lab)
+    assert submit(lab, Breaking()).failures == ["the disk went away"]
+    assert not lab.outputs() and not lab.files("out/_rayrec/parts") and not lab.files("out/_rayrec/drafts")
+
+
+def test_two_split_files_are_joined_by_workers(lab):
+    put_large(lab, "a.large.parquet")
+    put_large(lab, "b.large.parquet", run=np.full(EVENTS, 7), reading=np.linspace(1, 2, EVENTS))
+    for output, engine in ("whole", InProcessEngine()), ("out", watched := Watched()):
+        job = lab.reconstruction(inputs={"readings": f"{lab.root}/*.large.parquet"}, output=f"{lab.root}/{output}")
+        assert not submit_in_process(lab.job(job), engine=engine)[0].failures
+    assert watched.units["Joining parts"] == 2
+    assert holdings(lab, "out") == holdings(lab, "whole")
 
 
 def test_the_parts_of_a_killed_submission_are_cleared_away_and_those_of_a_running_one_stay(lab):

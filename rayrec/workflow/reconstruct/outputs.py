@@ -15,14 +15,14 @@ from rayrec.core.errors import DataError
 from rayrec.core.redact import redact
 from rayrec.core.settings import ReconstructSettings
 from rayrec.io.fingerprint import Fingerprint, Fingerprinter
-from rayrec.io.parquet_join import append_row_groups
+from rayrec.io.parquet_join import JoinedParquet
 from rayrec.io.parquet_output import FORMAT_VERSION, ParquetOutput
 from rayrec.io.run_spill import RunSpill
 from rayrec.io.storage.publish import Draft
 from rayrec.io.storage.urls import stat, with_retries
 from rayrec.report.sections import statuses
 from rayrec.workflow.job.load import Document
-from rayrec.workflow.pipeline import Failed, Sink
+from rayrec.workflow.pipeline import Failed, Failure, Sink
 from rayrec.workflow.provenance import file_facts, now, stamp
 from rayrec.workflow.reconstruct.bookkeeping.publisher import Drafted, Published, Publisher
 from rayrec.workflow.reconstruct.file_work import FileWork
@@ -30,6 +30,9 @@ from rayrec.workflow.reconstruct.kept import without_kept
 from rayrec.workflow.reconstruct.stages import Models, Unit
 
 MOST_RUNS_PER_FILE = 10_000
+
+Outcome = Published | Failure | None
+"""None for a file that is still being written."""
 
 
 @dataclass
@@ -78,21 +81,30 @@ class Outputs:
                 draft.publish(durably=False)
             return results
 
-    def join(self, split: tuple[FileWork, list[Results]]) -> Published | None:
-        """Publishes what the file would have given unsplit."""
-        work, parts = split
-        whole = Results(unread={run for part in parts for run in part.unread})
-        for part in parts:
-            for run, tally in part.tallies.items():
-                whole.count(run, tally)
-        whole.fingerprints = [Fingerprint.joined(alike) for alike in zip(*(p.fingerprints for p in parts), strict=True)]
+    def join(self, split: tuple[FileWork, Iterable[Outcome | Results]]) -> Outcome | Results:
+        """Publishes what the file would have given unsplit. Where no part has events, it gives back their results."""
+        (work, parts), whole, done = split, Results(), list[Results]()
         with ExitStack() as cleanup:
-            drafts = {}
-            for run in sorted({run for part in parts for run in part.waiting}):
-                holders = [part for part in parts if run in part.waiting]
-                drafts[run] = self._draft(work, whole, run, [holders[0].schema.empty_table()], cleanup)
-                append_row_groups(drafts[run].path, [part.waiting[run] for part in holders])
-            return self._publish(work, drafts, whole)
+            drafts, files = dict[int, Draft](), dict[int, JoinedParquet]()
+            for part in parts:
+                if not isinstance(part, Results):
+                    return None if _has_changed(work) else part
+                done.append(part)
+                whole.unread |= part.unread
+                for run, tally in part.tallies.items():
+                    whole.count(run, tally)
+                for run, url in part.waiting.items():
+                    if run not in drafts:
+                        drafts[run] = self._new_draft(work, run, cleanup)
+                        files[run], whole.schema = JoinedParquet(drafts[run].path), part.schema
+                    files[run].append(url)
+            if not any(part.waiting and part.fingerprints[0].events for part in done):
+                return whole
+            alike = zip(*(part.fingerprints for part in done), strict=True)
+            whole.fingerprints = list(map(Fingerprint.joined, alike))
+            for run, file in files.items():
+                file.finish(self._draft(work, whole, run, [whole.schema.empty_table()], cleanup).path)
+            return self._publish(work, dict(sorted(drafts.items())), whole)
 
     def _publish(self, work: FileWork, drafts: dict[int, Draft], results: Results) -> Published | None:
         drafted = Drafted(drafts, dict(results.tallies), results.fingerprints, results.unread)
@@ -127,9 +139,12 @@ class Outputs:
         output.finish(self._footer(work, first, results.tallies[first]))
         return {first: draft} | {run: self._draft(work, results, run, spill.tables(run), cleanup) for run in spill.runs}
 
-    def _open(self, work: FileWork, run: int, cleanup: ExitStack) -> tuple[Draft, ParquetOutput]:
+    def _new_draft(self, work: FileWork, run: int, cleanup: ExitStack) -> Draft:
         ledger = self.publisher.ledger
-        draft = cleanup.enter_context(Draft(ledger.output_url(work.unit, run), ledger.drafts))
+        return cleanup.enter_context(Draft(ledger.output_url(work.unit, run), ledger.drafts))
+
+    def _open(self, work: FileWork, run: int, cleanup: ExitStack) -> tuple[Draft, ParquetOutput]:
+        draft = self._new_draft(work, run, cleanup)
         return draft, cleanup.enter_context(closing(ParquetOutput(draft.path)))
 
     def _draft(
