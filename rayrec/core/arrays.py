@@ -16,13 +16,18 @@ def column(table: pa.Table, name: str) -> Array:
     return np.asarray(table.column(name).to_numpy())
 
 
-def run_starts(*keys: Array) -> Array:
-    """The first row of each stretch over which all the keys stay the same."""
-    new = np.zeros(len(keys[0]), dtype=bool)
+def opens_run(*keys: Array) -> Array:
+    """Whether each row is the first of a stretch over which all the keys stay the same."""
+    new = np.empty(len(keys[0]), dtype=bool)
     new[:1] = True
-    for key in keys:
+    np.not_equal(keys[0][1:], keys[0][:-1], out=new[1:])
+    for key in keys[1:]:
         new[1:] |= key[1:] != key[:-1]
-    return np.flatnonzero(new)
+    return new
+
+
+def run_starts(*keys: Array) -> Array:
+    return np.flatnonzero(opens_run(*keys))
 
 
 def described(name: str, kind: pa.DataType, description: str, unit: str = "", nullable: bool = True) -> pa.Field:

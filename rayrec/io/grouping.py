@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from rayrec.core.arrays import Array, run_starts
+from rayrec.core.arrays import Array, opens_run, run_starts
 from rayrec.core.errors import InputError
 from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.formats.datafile import BATCH_ROWS
@@ -122,8 +122,12 @@ def whole_events(url: str, tables: Iterable[pa.Table], needed: bool = True) -> I
         yield held
 
 
+def opens_event(table: pa.Table) -> Array:
+    return opens_run(*(to_numpy(table[name]) for name in event_keys(table)))
+
+
 def event_starts(table: pa.Table) -> Array:
-    return run_starts(*(to_numpy(table[name]) for name in event_keys(table)))
+    return np.flatnonzero(opens_event(table))
 
 
 def sorted_on_disk(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

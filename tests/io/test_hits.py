@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from rayrec.core.errors import InputError, LayoutError
 from rayrec.core.input_settings import Input
 from rayrec.core.inputs import ABSENT, AS_STORED, InputKind
-from rayrec.io.hits.by_time import window_starts
+from rayrec.io.hits.by_time import opens_window
 from rayrec.io.readers import probe, read_batches, split_entries, table_batches
 from tests.io.reading import BAR, batches, rows, shrink_batches, write
 
@@ -244,7 +244,7 @@ def test_a_window_opens_at_the_first_hit_outside_the_last(times, window):
     times, starts = sorted(times), [0]
     for row, time in enumerate(times):
         starts += [row] if time > times[starts[-1]] + window else []
-    assert window_starts(np.array(times), window).tolist() == starts
+    assert np.flatnonzero(opens_window(np.array(times), window)).tolist() == starts
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

@@ -52,12 +52,12 @@ class Coincidences:
     def events(self) -> Iterator[pa.Table]:
         back = {key: name for name, key in _AS_KEY.items()}
         ordered = in_key_order(_renamed(table, _AS_KEY) for table in self._wanted_hits())
-        yield from self._hits.events_of_rows(self.url, (_renamed(each, back) for each in ordered), self._starts, _WIDE)
+        yield from self._hits.events_of_rows(self.url, (_renamed(each, back) for each in ordered), self._opens, _WIDE)
         self._hits.check(self.url, _WIDE)
 
-    def _starts(self, table: pa.Table) -> Array:
+    def _opens(self, table: pa.Table) -> Array:
         runs = to_numpy(table["run"]) if "run" in table.column_names else None
-        return window_starts(to_numpy(table[TIME]), self._window, runs)
+        return opens_window(to_numpy(table[TIME]), self._window, runs)
 
     def _wanted_hits(self) -> Iterator[pa.Table]:
         """Other channels open no window, so that their noise cannot part a pair."""
@@ -120,8 +120,8 @@ def _renamed(table: pa.Table, names: Mapping[str, str]) -> pa.Table:
     return table.rename_columns([names.get(name, name) for name in table.column_names])
 
 
-def window_starts(times: Array, window: float, runs: Array | None = None) -> Array:
-    """The hits that open a window: the first, and each that is later than the open one's start by more than that."""
+def opens_window(times: Array, window: float, runs: Array | None = None) -> Array:
+    """Whether each hit opens a window: the first, and each that comes more than that after the open one's start."""
     width = min(int(window), 2**62) if times.dtype.kind == "i" else window
     opens = np.append(True, np.diff(times) > width)
     if runs is not None:
@@ -135,4 +135,4 @@ def window_starts(times: Array, window: float, runs: Array | None = None) -> Arr
         hit = 0
         while (hit := following[hit]) < len(chain):
             opens[start + hit] = True
-    return np.flatnonzero(opens)
+    return opens

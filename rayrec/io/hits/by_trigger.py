@@ -8,7 +8,7 @@ from rayrec.core.errors import InputError, LayoutError
 from rayrec.io.formats.columns import Column
 from rayrec.io.formats.datafile import DataFile
 from rayrec.io.formats.request import Request
-from rayrec.io.grouping import after_the_last, event_starts, in_key_order, in_order
+from rayrec.io.grouping import after_the_last, in_key_order, in_order, opens_event
 from rayrec.io.hits.channels import Hits
 
 
@@ -44,7 +44,7 @@ def events_by_trigger(file: DataFile, request: Request, columns: Mapping[str, Co
 
 
 def _events(url: str, hits: Hits, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    return hits.events_of_rows(url, tables, event_starts, "is the `event` column really the trigger number?")
+    return hits.events_of_rows(url, tables, opens_event, "is the `event` column really the trigger number?")
 
 
 def _ordered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

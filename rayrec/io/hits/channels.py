@@ -21,6 +21,7 @@ SLOT = "slot of the hit"
 _BOARD = "board of the hit"
 _LOOKED_UP_BELOW = 1 << 16
 _MOST_NAMED = 16
+_SEAM_HITS = 256
 
 Key = tuple[int | str, ...]
 """A channel: its value in each column of `channel`."""
@@ -82,25 +83,29 @@ class Hits:
             yield self.pivoted(table, events, len(chunk.table), typed(file.url, chunk, plain))
 
     def events_of_rows(
-        self, url: str, tables: Iterable[pa.Table], starts_of: Callable[[pa.Table], Array], doubt: str
+        self, url: str, tables: Iterable[pa.Table], opens_event: Callable[[pa.Table], Array], doubt: str
     ) -> Iterator[pa.Table]:
-        """`starts_of` finds the first hit of each event, which also gives the event's other columns."""
+        """`opens_event` marks the first hit of each event, which also gives the event's other columns."""
         held: list[pa.Table] = []
-        for table in tables:
-            table = pa.concat_tables([*held, table]).combine_chunks()
-            starts = starts_of(table)
-            held = [table[starts[-1] :]]
+        for whole in tables:
+            table = pa.concat_tables([*held, whole[:_SEAM_HITS]]).combine_chunks()
+            # Mostly the open event ends among these first hits, and the rest need not be copied to join it.
+            if (start := _last(opens := opens_event(table))) >= (open_hits := sum(map(len, held))) > 0:
+                yield self._events(table[:start], opens[:start])
+                held, whole = [], whole[start - open_hits :]
+            table = pa.concat_tables([*held, whole]).combine_chunks()
+            start = _last(opens := opens_event(table))
+            held = [table[start:]]
             if len(held[0]) > MOST_EVENT_ROWS:
                 raise LayoutError(url, f"one event has over {MOST_EVENT_ROWS:,} hits; {doubt}")
-            if len(starts) > 1:
-                yield self._starting_at(table[: starts[-1]], starts[:-1])
-        yield from (self._starting_at(table, np.zeros(1, np.intp)) for table in held)
+            if start:
+                yield self._events(table[:start], opens[:start])
+        yield from (self._events(table, opens_event(table)) for table in held)
 
-    def _starting_at(self, hits: pa.Table, starts: Array) -> pa.Table:
+    def _events(self, hits: pa.Table, opens: Array) -> pa.Table:
         plain = hits.select([name for name, column in self._columns.items() if not column.channel])
-        opens = np.zeros(len(hits), np.int8)
-        opens[starts] = 1
-        return self._table(hits, opens, len(starts), pc.take(plain, to_arrow(starts), boundscheck=False))
+        starts = np.flatnonzero(opens)
+        return self._table(hits, opens.view(np.int8), len(starts), pc.take(plain, to_arrow(starts), boundscheck=False))
 
     def pivoted(self, hits: pa.Table, events: Array, count: int, plain: pa.Table) -> pa.Table:
         """`events` numbers each hit's event, from 0 to under `count`, and `plain` has the events' other columns."""
@@ -202,6 +207,10 @@ class Hits:
             raise LayoutError(url, f'{cause}; set `channel: [{columns}]`, and columns such as {name}: "{example}"')
 
 
+def _last(marks: Array) -> int:
+    return marks.tobytes().rfind(1)
+
+
 def _key(column: Column) -> Key:
     return tuple(int(key) if key.isdecimal() and len(key) < 19 else key for key in column.channel)
 
@@ -216,7 +225,7 @@ def _index_in(keys: pa.ChunkedArray, wanted: list[int | str]) -> Array:
     if pa.types.is_integer(keys.type) and (highest := max(map(int, wanted))) < _LOOKED_UP_BELOW:
         from rayrec.io.hits.kernels import look_up
 
-        table = np.full(highest + 2, len(wanted), np.int32)
+        table = np.full(highest + 2, len(wanted), np.min_scalar_type(len(wanted)))
         table[np.array(wanted)] = np.arange(len(wanted))
         return look_up(to_numpy(keys), table)
     names = pa.array(list(map(str, wanted)))

@@ -66,9 +66,8 @@ def reconstruct_files(
                 joins.take(unit, outcome)
         empty = []
         for unit, outcome in joins.finish(context):
-            if isinstance(
-                outcome, Results
-            ):  # Only the whole file shows whether that is a fault, such as a missing bank.
+            # Only the whole file shows whether it is a fault to have no events, as with a missing bank.
+            if isinstance(outcome, Results):
                 empty.append(replace(unit, part=replace(unit.part, entries=None)))
             else:
                 yield unit.work, outcome
