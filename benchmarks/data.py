@@ -141,25 +141,32 @@ class Data:
         bar["tracker_distance"] = BEAM.tracker_distance
         return self.job(task="train", detector="psd", inputs=inputs, bar=bar, model=str(model), **keys)
 
-    def model(self, kind: str) -> Path:
-        """With the default settings. It is trained again when the code changes."""
-        path = self.folder / "models" / f"{kind}-{_code_digest()}"
+    def model(self, kind: str, tree: Path = ROOT) -> Path:
+        """With the default settings, by the rayrec of a source tree. It is trained again when this one changes."""
+        path = self.folder / "models" / f"{kind}-{_code_digest() if tree == ROOT else tree.name}"
         if kind == "bar":
-            in_process(self.bar_training(1500, path, held_out="none"))
+            job = self.bar_training(1500, path, held_out="none")
         else:
             tracks = f"{self.simulated('dc', event_runs=0)}/tracks/run_{{run}}.parquet"
-            in_process(self.job(task="train", detector="dc", inputs={"tracks": tracks}, model=str(path)))
+            job = self.job(task="train", detector="dc", inputs={"tracks": tracks}, model=str(path))
+        if tree == ROOT:
+            in_process(job)
+        elif not (path / "model.json").exists():
+            python(*SUBMIT, job, tree=tree)
         return path
 
-    def reconstruction(self, kind: str, runs: Path | str, output: Path | str) -> Path:
-        (detector, source), model = KINDS[kind], str(self.model(kind))
+    def reconstruction(self, kind: str, runs: Path | str, output: Path | str, tree: Path = ROOT) -> Path:
+        (detector, source), model = KINDS[kind], str(self.model(kind, tree))
         inputs = {source: f"{runs}/run_{{run}}.parquet"}
         return self.job(task="reconstruct", detector=detector, inputs=inputs, model=model, output=str(output))
 
-    def submit(self, kind: str, files: int, events: int, command: Sequence[str] = SUBMIT, **options: Any) -> Ran:
+    def submit(
+        self, kind: str, files: int, events: int, command: Sequence[str] = SUBMIT, tree: Path = ROOT, **options: Any
+    ) -> Ran:
         """Reconstructs local runs afresh, by a command that takes the job last, and checks that no event is lost."""
         output = self.scratch("output")
-        ran = python(*command, self.reconstruction(kind, self.runs(kind, files, events), output), **options)
+        job = self.reconstruction(kind, self.runs(kind, files, events), output, tree)
+        ran = python(*command, job, tree=tree, **options)
         check_rows(output, files * events)
         return ran
 

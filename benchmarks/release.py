@@ -25,7 +25,7 @@ def released_tree(data: Data) -> Path:
 
 
 def release(data: Data) -> Iterator[Row]:
-    """Throughput and the demo, against the last release"""
+    """Throughput, small files and the demo, against the last release"""
     trees = ROOT, released_tree(data)
     for kind in "bar", "wires":
         for tree in trees:
@@ -34,6 +34,18 @@ def release(data: Data) -> Iterator[Row]:
         now, then = (Marginal.median(list(own)) for own in zip(*rounds, strict=True))
         yield compare(f"Marginal throughput, {kind}", now.rate, RATE, RELEASE, then.rate, 0.85)
         yield compare("Fixed cost", now.fixed_seconds, "s", RELEASE, then.fixed_seconds)
+
+    few, many = data.size((500, 5000), (10, 100))
+
+    def small_files(tree: Path) -> list[tuple[int, float]]:
+        return [(files, data.submit("bar", files, 1000, tree=tree).seconds) for files in (few, many)]
+
+    ours, theirs = map(small_files, trees)
+    work = f"{many:,} files of 1,000 events"
+    yield compare(f"{work}, the whole job", many / ours[1][1], "files/s", RELEASE, many / theirs[1][1], 2)
+    yield compare(
+        "The same, marginal", Marginal.between(*ours).rate, "files/s", RELEASE, Marginal.between(*theirs).rate
+    )
 
     def demo(tree: Path) -> float:
         return python("-m", "rayrec", "demo", data.scratch("demo"), tree=tree).seconds
