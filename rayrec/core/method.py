@@ -43,6 +43,8 @@ class Method(ABC):
     """Fitted as `prepare`, then the training of `network` if it has one, then `finish`. It must pickle."""
 
     is_network: ClassVar[bool] = False
+    trains_in_seconds: ClassVar[bool] = False
+    """With its default schedule, its network is trained in less time than Ray Train takes to start."""
 
     @abstractmethod
     def prepare(self, sample: Sample) -> Arrays:

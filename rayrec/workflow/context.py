@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from rayrec.core.errors import RayrecError, StorageError
+from rayrec.core.errors import DataError, RayrecError, StorageError
 from rayrec.core.method import Fitted
 from rayrec.core.split import Sample
 from rayrec.workflow.events import Event, Progress
@@ -59,6 +59,7 @@ class Context:
         results = {}
         for index, result in self._run(pipeline):
             if isinstance(result, Failure):
-                raise RayrecError(f"{pipeline.name}: {result.cause}")
+                kind = StorageError if result.storage else DataError if result.lasting else RayrecError
+                raise kind(f"{pipeline.name}: {result.cause}")
             results[index] = result
         return [results[index] for index in sorted(results)]

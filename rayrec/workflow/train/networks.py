@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ from rayrec.workflow.model_folder import pack, unpack
 from rayrec.workflow.train.scratch import GROUPS_PER_CHUNK, Scratch, training_chunks
 
 if TYPE_CHECKING:
-    from rayrec.networks.training import Checkpoint
+    from rayrec.networks.training import Checkpoint, Rows
 
 IN_MEMORY_ROWS = 2_000_000
 """Per worker."""
@@ -53,7 +53,27 @@ class TrainingRequest:
     def fits_in_memory(self) -> bool:
         return self.train_rows <= IN_MEMORY_ROWS * self.options.workers
 
-    def chunks(self, worker: int) -> Iterable[pa.Table]:
+    @property
+    def is_quick(self) -> bool:
+        """Its networks are better off as plain tasks on the workers that are running, with no checkpoints."""
+        options = self.options
+        is_default = options.workers == 1 and not (options.gpus or options.epochs or options.batch_size)
+        return is_default and self.fits_in_memory and all(own.trains_in_seconds for own in self.networks.values())
+
+    def fit(self, sample: Sample, name: str) -> Fitted:
+        """One network, from start to finish, in this process."""
+        from rayrec.networks.training import train_network
+
+        method = self.networks[name]
+        fitted = train_network(method, method.prepare(sample), self.rows(worker=0), self.options)
+        return replace(fitted, state=method.finish(fitted.state, sample))
+
+    def rows(self, worker: int) -> "Rows":
+        from rayrec.networks.training import Rows
+
+        return Rows(partial(self._chunks, worker), self.train_rows, self.validation, self.fits_in_memory)
+
+    def _chunks(self, worker: int) -> Iterable[pa.Table]:
         """One pass over a worker's own training rows. All workers have about as many chunks."""
         own = [file for file in self.scratch if file.worker == worker]
         if self.fits_in_memory:  # In an order that does not depend on how the files were cut.
@@ -109,10 +129,10 @@ def train_networks(
     group: Any = None,
 ) -> None:
     """Saves each network's `result`. With several workers, each calls it with their torch process group."""
-    from rayrec.networks.training import Checkpoint, Rows, train_network
+    from rayrec.networks.training import Checkpoint, train_network
 
     worker, saved_at = group.rank() if group else 0, time.monotonic()
-    rows = Rows(partial(request.chunks, worker), request.train_rows, request.validation, request.fits_in_memory)
+    rows = request.rows(worker)
 
     def after_epoch(name: str, checkpoint: "Checkpoint") -> None:
         nonlocal saved_at

@@ -29,7 +29,7 @@ from rayrec.workflow.train.workspace import Workspace, workspace
 
 MOST_TAKEOVERS = 3
 MOST_CURVES_HERE = 4
-CURVE_BYTES = 16 * 2**20
+FIT_BYTES = 16 * 2**20
 """A fit takes about as long as reading this much."""
 
 
@@ -99,7 +99,7 @@ def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace
     context.emit(Progress("Fitting"))
     fits, plain = {}, {name: method for name, method in methods.items() if not method.is_network}
     if len(plain) > MOST_CURVES_HERE:
-        sizes = [CURVE_BYTES] * len(plain)
+        sizes = [FIT_BYTES] * len(plain)
         fitting = each("Fitting", partial(_fit_curve, sample=sample), list(plain.values()), sizes)
         fits, plain = dict(zip(plain, context.run_all(fitting), strict=True)), {}
     # A few curves are fitted here, while the workers start and train.
@@ -117,14 +117,22 @@ def _fit(plan: TrainPlan, selection: Selection, sample: Sample, space: Workspace
             request = TrainingRequest(
                 networks, selection.scratch, settings.split, validation, settings.training, folder, space.lease
             )
-            trained = context.engine.train(request, sample, emit)
-            emit(Progress("Calibrating"))
-            fits |= {name: replace(f, state=methods[name].finish(f.state, sample)) for name, f in trained.items()}
+            fits |= _train_networks(request, sample, replace(context, emit=emit))
         fits = {name: fits.get(name) or curves[name].result() for name in methods}
     layout, names = detector.layout(settings), detector.method_names(settings)
     model = identified(Model(settings.detector, layout, selection.calibration, fits, names))
     model = replace(model, provenance=_provenance(plan, selection))
     return replace(model, metrics=detector.evaluate(settings, model, sample))
+
+
+def _train_networks(request: TrainingRequest, sample: Sample, context: Context) -> dict[str, Fitted]:
+    methods = request.networks
+    if request.is_quick:
+        training = each("Training", partial(request.fit, sample), list(methods), [FIT_BYTES] * len(methods))
+        return dict(zip(methods, context.run_all(training), strict=True))
+    trained = context.engine.train(request, sample, context.emit)
+    context.emit(Progress("Calibrating"))
+    return {name: replace(own, state=methods[name].finish(own.state, sample)) for name, own in trained.items()}
 
 
 def _fit_curve(method: Method, sample: Sample) -> Fitted:

@@ -110,7 +110,7 @@ def _gradients(parameters: list[Array], batch: Arrays) -> tuple[float, list[Arra
 
 
 class LightNet(BarMethod):
-    is_network = True
+    is_network = trains_in_seconds = True
 
     def __init__(self, bar: Bar, calibration: Json, left_out: Array | None, widths: tuple[int, ...] | None) -> None:
         super().__init__(bar, calibration, left_out)
