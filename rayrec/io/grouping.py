@@ -48,9 +48,14 @@ def in_windows(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
         while rows >= size + size // 2:
             joined = pa.concat_tables(held)
             held, rows = [joined.slice(size)], rows - size
-            yield joined.slice(0, size).combine_chunks()
+            yield _contiguous(joined.slice(0, size))
     if rows:
-        yield pa.concat_tables(held).combine_chunks()
+        yield _contiguous(pa.concat_tables(held))
+
+
+def _contiguous(table: pa.Table) -> pa.Table:
+    """A slice keeps empty chunks, for which Arrow would copy the rest."""
+    return pa.Table.from_batches(filter(len, table.to_batches()), table.schema).combine_chunks()
 
 
 def by_run(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:

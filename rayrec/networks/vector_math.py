@@ -13,9 +13,11 @@ _ATANH = tuple(float32(2 / n) for n in (9, 7, 5, 3, 1))
 _ROOT_HALF = int(float32(0.5**0.5).view(np.int32))
 
 kernel = compiled_with(error_model="numpy", fastmath={"contract"})
+_inlined = compiled_with(error_model="numpy", fastmath={"contract"}, forceinline=True)
+"""LLVM would leave a call in some loops, which then take one value at a time."""
 
 
-@kernel
+@_inlined
 def exp(x: float32) -> float32:
     """It levels off at 2 to the ±64, and NaN gives the lower level."""
     power = x * float32(1 / _LN2)
@@ -27,7 +29,7 @@ def exp(x: float32) -> float32:
     return value * np.int32((np.int32(whole) + 127) << 23).view(float32)
 
 
-@kernel
+@_inlined
 def log(x: float32) -> float32:
     """For a positive, finite x."""
     bits = float32(x).view(np.int32)

@@ -90,28 +90,33 @@ def bound_outputs(x: Array, log_sigma: Array, limits: Array) -> None:
 
 
 @kernel
-def misfit(features: Array, x: Array, constants: Array, means: Array, inverse_widths: Array) -> Array:
+def misfit(features: Array, x: Array, constants: Array, patterns: Array, levels: Array) -> Array:
     """At the grid node nearest to x (mm): chi2 = Σ ((pattern − mean) / width)² · exp(2 · narrowing · excess),
     and excess = ln(light / usual light).
 
     `constants` are the grid's first position, its nodes per mm, and the light model's `narrowing` and `narrowest`.
+    `patterns` is [channel, node], with a mean and 1 / width in each 64 bits, so that one look fetches both.
     """
     first, per_mm, narrowing, narrowest = constants
-    nodes, last = np.empty(len(x), np.uint32), float32(means.shape[1] - 1)
+    nodes, last = np.empty(len(x), np.uint32), float32(len(levels) - 1)
     for event in range(len(x)):
         place = (x[event] - first) * per_mm + float32(0.5)
         place = place if place > 0 else float32(0)  # NaN too must stay on the grid.
         nodes[event] = np.int32(place if place < last else last)
     found = np.zeros((2, len(x)), float32)
     chi2, excess = found[0], found[1]
-    for channel in range(len(inverse_widths)):
-        values, mean, weight = features[channel], means[channel], inverse_widths[channel]
+    fetched = np.empty(len(x), np.uint64)
+    halves = fetched.view(float32)
+    for channel in range(len(patterns)):
+        values, pattern = features[channel], patterns[channel]
         for event in range(len(x)):
-            pull = (values[event] - mean[nodes[event]]) * weight[nodes[event]]
+            fetched[event] = pattern[nodes[event]]
+        for event in range(len(x)):
+            pull = (values[event] - halves[2 * event]) * halves[2 * event + 1]
             chi2[event] += pull * pull
-    values, mean = features[-1], means[-1]
+    values = features[-1]
     for event in range(len(x)):
-        excess[event] = values[event] - mean[nodes[event]]
+        excess[event] = values[event] - levels[nodes[event]]
     for event in range(len(x)):
         chi2[event] *= exp(float32(2) * narrowing * min(excess[event], narrowest))
     return found

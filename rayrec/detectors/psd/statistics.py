@@ -49,7 +49,10 @@ def rare_chi2(freedom: Array | int, sigmas: float = 3.9) -> Array:
 
 def nearest_of(rising: Array, values: Array) -> Array:
     """For each value, the index of the nearest among some in rising order."""
-    return np.searchsorted((rising[1:] + rising[:-1]) / 2, values)
+    passed = np.zeros(np.shape(values), np.intp)
+    for middle in (rising[1:] + rising[:-1]) / 2:  # For a few, a search would take five times as long.
+        passed += ~(values <= middle)
+    return passed
 
 
 def blurred(counts: Array, sigma: float) -> Array:

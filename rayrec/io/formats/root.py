@@ -78,6 +78,7 @@ class Tree(_RootTable):
                     raise LayoutError(self.url, f"branch '{branch.name}' holds a C++ type that cannot be read")
             stored_bytes = sum(branch.uncompressed_bytes for branch in branches.values())
         step = max(1, min(BATCH_ROWS, int(self._tree.num_entries) * _CHUNK_BYTES // max(1, stored_bytes)))
+        step = 1 << (step.bit_length() - 1)  # A power of two, as windows are, which then need no copy.
         stream = self._iterate(branches, step)
         for first in self.entries[::step]:
             rows = min(step, self.entries.stop - first)

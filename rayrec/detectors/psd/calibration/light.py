@@ -101,7 +101,8 @@ class LightModel:
 
     @cached_property
     def _tables(self) -> tuple[Array, Array]:
-        return np.array(self.means, order="C"), np.array(1 / self.widths, order="C")
+        pairs = np.ascontiguousarray(np.dstack([self.means[:-1], 1 / self.widths]), np.float32)
+        return pairs.view(np.uint64)[..., 0].copy(), self.means[-1].copy()
 
     def compose(self, pulls: Array, excess: Array, x: Array) -> Array:
         """The features of events at x that deviate so: the inverse of `deviations`."""
