@@ -11,8 +11,8 @@ from benchmarks.components import FORMATS
 from benchmarks.data import Data
 from benchmarks.measure import cpu_seconds, python
 from benchmarks.table import Row, compare
-from rayrec.core.input_settings import Input
 from rayrec.core.inputs import InputKind
+from rayrec.core.settings.inputs import Input
 from rayrec.io.readers import read_batches
 
 CHANNELS, LIT = 6, 0.7

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from rayrec.api.model import HIPO_ENTRY, LoadedModel
 from rayrec.core.errors import JobError, LayoutError, suggest
-from rayrec.core.input_settings import Input, checked_input
 from rayrec.core.inputs import InputKind
+from rayrec.core.settings.inputs import Input, checked_input
 from rayrec.detectors import get_detector
 from rayrec.io.formats.contents import list_contents
 from rayrec.io.readers import probe

@@ -16,9 +16,9 @@ from rayrec.core.contract import SOURCE_ROW, Reconstructor, Tally
 from rayrec.core.digest import digest
 from rayrec.core.errors import DataError, JobError
 from rayrec.core.inputs import Batch, InputKind
-from rayrec.core.judging import judge
 from rayrec.core.method import Model
 from rayrec.core.settings import resolve_path
+from rayrec.core.verdicts.judging import judge
 from rayrec.detectors import get_detector
 from rayrec.io.buffers import to_arrow
 from rayrec.io.parquet_output import plain_schema

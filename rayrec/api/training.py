@@ -13,8 +13,8 @@ from rayrec.api.jobs import submit
 from rayrec.api.model import LoadedModel, load_model
 from rayrec.api.tables import as_arrow, is_table
 from rayrec.core.errors import JobError, RayrecError, suggest
-from rayrec.core.input_settings import Input
-from rayrec.core.settings_block import resolve_path
+from rayrec.core.settings.block import resolve_path
+from rayrec.core.settings.inputs import Input
 from rayrec.detectors import detector_names, get_detector
 from rayrec.io.storage.temporary import temporary_folder
 from rayrec.io.storage.urls import read_bytes

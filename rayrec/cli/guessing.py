@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from rayrec.core.arrays import Array, Arrays
 from rayrec.core.errors import InputError, LayoutError
-from rayrec.core.input_settings import MILLIMETRES, Input
 from rayrec.core.inputs import InputKind
+from rayrec.core.settings.inputs import MILLIMETRES, Input
 from rayrec.io.formats.columns import is_array
 from rayrec.io.formats.contents import Described, Listing, any_table
 from rayrec.io.formats.opening import open_table

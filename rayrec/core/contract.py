@@ -14,9 +14,9 @@ from rayrec.core.export import Exporter
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
-from rayrec.core.quality import Fault, Measure
 from rayrec.core.settings import EvaluateSettings, ReconstructSettings, SimulateSettings, TrainSettings
 from rayrec.core.split import Sample
+from rayrec.core.verdicts.measures import Fault, Measure
 
 S = TypeVar("S", bound=SimulateSettings)
 T = TypeVar("T", bound=TrainSettings)

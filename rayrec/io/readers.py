@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from rayrec.core.errors import InputError, LayoutError
-from rayrec.core.input_settings import Input, checked_input
 from rayrec.core.inputs import AS_STORED, KEPT, Banks, Batch, InputKind
+from rayrec.core.settings.inputs import Input, checked_input
 from rayrec.io.buffers import empty_table, to_arrow, to_numpy
 from rayrec.io.counter_wrap import regrouped
 from rayrec.io.formats.columns import Column, typed_tables

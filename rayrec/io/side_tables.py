@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from rayrec.core.arrays import run_starts
 from rayrec.core.errors import InputError
-from rayrec.core.input_settings import SideTable, Source
+from rayrec.core.settings.inputs import SideTable, Source
 from rayrec.io.buffers import empty_table, to_arrow, to_numpy
 from rayrec.io.formats.columns import Column, typed_tables
 from rayrec.io.formats.datafile import DataFile

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from rayrec.core.arrays import Array
 from rayrec.core.contract import Tally
-from rayrec.core.judging import Judged
 from rayrec.core.page import Download, PageBlock, Plot, Section
-from rayrec.core.quality import Measure
+from rayrec.core.verdicts.judging import Judged
+from rayrec.core.verdicts.measures import Measure
 from rayrec.report.sections import statuses
 
 if TYPE_CHECKING:

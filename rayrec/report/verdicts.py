@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from rayrec.core.arrays import Json
 from rayrec.core.contract import Tally
-from rayrec.core.judging import Judged
 from rayrec.core.page import Link, PageBlock, Paragraph, Section, Table
-from rayrec.core.quality import Measure
+from rayrec.core.verdicts.judging import Judged
+from rayrec.core.verdicts.measures import Measure
 from rayrec.report.sections import statuses
 
 RUNS_PER_PAGE = 100

@@ -14,8 +14,8 @@ from rayrec.io.storage.publish import read_json
 from rayrec.io.storage.urls import Entry, list_files, stat
 from rayrec.report.sections import flatten
 from rayrec.version import __version__
+from rayrec.workflow.failures import still_stands
 from rayrec.workflow.model_folder import read_manifest
-from rayrec.workflow.reconstruct.bookkeeping.failures import still_stands
 from rayrec.workflow.reconstruct.bookkeeping.ledger import Holdings, Ledger
 
 

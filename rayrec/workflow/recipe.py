@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from rayrec.core.arrays import Json
-from rayrec.core.input_settings import SideTable
 from rayrec.core.settings import ResolvedPath
+from rayrec.core.settings.inputs import SideTable
 from rayrec.workflow.job.load import Document
 
 _NOT_PHYSICS = {"task", "detector", "model", "output", "report", "workers", "gpus", "allow_copies", "export"}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rayrec.core.arrays import Json
-from rayrec.core.quality import Verdict
+from rayrec.core.verdicts.measures import Verdict
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.job.paths import target
 

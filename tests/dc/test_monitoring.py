@@ -8,8 +8,8 @@ import pytest
 from pyarrow import csv
 
 from rayrec.core.contract import Tally, TrainingRecord
-from rayrec.core.judging import judge
 from rayrec.core.page import Table
+from rayrec.core.verdicts.judging import judge
 from rayrec.detectors.dc import DETECTOR
 from rayrec.detectors.dc.monitoring.dead_wires import all_stretches
 from rayrec.detectors.dc.monitoring.tally import Closure

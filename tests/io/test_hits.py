@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrec.core.errors import InputError, LayoutError
-from rayrec.core.input_settings import Input
 from rayrec.core.inputs import ABSENT, AS_STORED, InputKind
+from rayrec.core.settings.inputs import Input
 from rayrec.io.hits.by_time import opens_window
 from rayrec.io.readers import probe, read_batches, split_entries, table_batches
 from tests.io.reading import BAR, batches, rows, shrink_batches, write

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from rayrec.core.errors import InputError, JobError, LayoutError
-from rayrec.core.input_settings import Input, SideTable
 from rayrec.core.inputs import ABSENT
+from rayrec.core.settings.inputs import Input, SideTable
 from rayrec.io.side_tables import read_side_table
 from tests.io.reading import write
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rayrec.core.contract import Conditions
-from rayrec.core.judging import judge
+from rayrec.core.verdicts.judging import judge
 from rayrec.detectors.psd import DETECTOR
 from rayrec.detectors.psd.reconstruction import PlaneReconstructor
 from rayrec.detectors.psd.simulator.beam_test import BeamTest

@@ -12,11 +12,9 @@ import pyarrow as pa
 from rayrec.core.arrays import column, described
 from rayrec.core.contract import SOURCE_ROW, Conditions, Detector, Scorecard, Selected, Tally
 from rayrec.core.cuts import Cuts
-from rayrec.core.input_settings import SideTable
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Network, TrainingDefaults
 from rayrec.core.page import Section, Table
-from rayrec.core.quality import Measure
 from rayrec.core.settings import (
     EvaluateSettings,
     Input,
@@ -26,7 +24,9 @@ from rayrec.core.settings import (
     SimulateSettings,
     TrainSettings,
 )
+from rayrec.core.settings.inputs import SideTable
 from rayrec.core.split import identity_key
+from rayrec.core.verdicts.measures import Measure
 from rayrec.io.side_tables import read_side_table
 
 CRASH, STALL = 666.0, 777.0

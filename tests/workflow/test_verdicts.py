@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rayrec
-from rayrec.core.quality import Measure, departures
+from rayrec.core.verdicts.measures import Measure, departures
 from rayrec.workflow.reconstruct.monitoring import totals
 
 GAIN = Measure("gain", np.ones(2), np.full(2, 0.01), ["left", "right"], 1.0, (0.9, 1.1), (0.96, 1.04))

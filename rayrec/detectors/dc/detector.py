@@ -23,8 +23,8 @@ from rayrec.core.export import Exporter
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
-from rayrec.core.quality import Fault, Measure
 from rayrec.core.split import Sample
+from rayrec.core.verdicts.measures import Fault, Measure
 from rayrec.detectors.dc import simulator
 from rayrec.detectors.dc.evaluation.figures import event_figures
 from rayrec.detectors.dc.evaluation.scoring import finders_of, score_events

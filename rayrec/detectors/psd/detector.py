@@ -20,8 +20,8 @@ from rayrec.core.contract import (
 from rayrec.core.inputs import InputKind
 from rayrec.core.method import Method, Model
 from rayrec.core.page import Section
-from rayrec.core.quality import Fault
 from rayrec.core.split import Sample
+from rayrec.core.verdicts.measures import Fault
 from rayrec.detectors.psd.calibration.survey import survey
 from rayrec.detectors.psd.calibration.thresholds import calibrate
 from rayrec.detectors.psd.inputs.channel_map import plane_of, training_plane

@@ -15,7 +15,6 @@ from pydantic import (
 )
 
 from rayrec.core.errors import suggest
-from rayrec.core.input_settings import Input, SideTable
 from rayrec.core.settings import (
     EvaluateSettings,
     Inputs,
@@ -23,6 +22,7 @@ from rayrec.core.settings import (
     Settings,
     TrainSettings,
 )
+from rayrec.core.settings.inputs import Input, SideTable
 from rayrec.networks.kan.grid import Grid
 from rayrec.networks.kan.shape import Shape
 from rayrec.networks.names import MOST_NETWORKS, Widths, check_methods, check_network_name, kind_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from rayrec.core.errors import InputError, LayoutError
-from rayrec.core.input_settings import Input
+from rayrec.core.settings.inputs import Input
 from rayrec.io.formats.columns import is_array
 from rayrec.io.formats.datafile import blamed_on
 from rayrec.io.formats.opening import format_by_content, format_of

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 
 from rayrec.core.errors import AccessError, LayoutError
-from rayrec.core.input_settings import Source
+from rayrec.core.settings.inputs import Source
 from rayrec.io.formats.datafile import DataFile, open_binary
 from rayrec.io.formats.parquet import open_parquet
 from rayrec.io.formats.request import Request

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from rayrec.core.errors import JobError, LayoutError, suggest
-from rayrec.core.input_settings import MILLIMETRES, Source
 from rayrec.core.inputs import AS_STORED, KEPT
+from rayrec.core.settings.inputs import MILLIMETRES, Source
 from rayrec.io.formats.columns import Column, element_type, is_array
 from rayrec.io.formats.datafile import DataFile
 

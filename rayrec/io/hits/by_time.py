@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rayrec.core.arrays import Array, run_starts
 from rayrec.core.errors import InputError, LayoutError
-from rayrec.core.input_settings import Input
+from rayrec.core.settings.inputs import Input
 from rayrec.io.buffers import to_arrow, to_numpy
 from rayrec.io.formats.columns import Column
 from rayrec.io.formats.datafile import DataFile

@@ -9,9 +9,9 @@ from rayrec.core.runs import named_runs
 from rayrec.core.settings import ReconstructSettings
 from rayrec.io.storage.patterns import Match
 from rayrec.io.storage.urls import Entry
+from rayrec.workflow.failures import PastFailure, read_failure
 from rayrec.workflow.inputs import shared_runs
 from rayrec.workflow.job.load import Document
-from rayrec.workflow.reconstruct.bookkeeping.failures import PastFailure, read_failure
 from rayrec.workflow.reconstruct.bookkeeping.ledger import FAILED, Holding, Holdings, Ledger, Mark, outputs_digest
 from rayrec.workflow.reconstruct.models import ModelChoice, model_for
 from rayrec.workflow.reconstruct.recipes import SIDE_FILE_CHANGED, Recipes, conditions_digest
@@ -82,7 +82,7 @@ def compare(
             files.append(work)
             continue
         if work.failed_mark in held.records and (
-            failed := read_failure(ledger.record_url(work.failed_mark), settings, holdings)
+            failed := read_failure(ledger.record_url(work.failed_mark), settings, holdings.lacks_output_named_in)
         ):
             work = replace(work, state="failed", why=f"{match.name}: {failed.cause}", failed=failed)
         elif is_recorded:

@@ -13,9 +13,9 @@ from rayrec.core.runs import RunRanges
 from rayrec.core.settings import ReconstructSettings
 from rayrec.io.storage.patterns import Match, Pattern
 from rayrec.io.storage.urls import Entry, is_local
+from rayrec.workflow.failures import is_due
 from rayrec.workflow.inputs import all_files, no_input, probe_first
 from rayrec.workflow.job.load import Document
-from rayrec.workflow.reconstruct.bookkeeping.failures import is_due
 from rayrec.workflow.reconstruct.bookkeeping.ledger import Holdings, Ledger
 from rayrec.workflow.reconstruct.bookkeeping.skipping import Moves, as_wanted
 from rayrec.workflow.reconstruct.exports.plan import ExportPlan, plan_exports

@@ -15,10 +15,10 @@ from rayrec.io.storage.urls import remove
 from rayrec.report.sections import statuses
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Event, Note, Progress, Result
+from rayrec.workflow.failures import is_due, write_failure
 from rayrec.workflow.pipeline import Failure, each
 from rayrec.workflow.reconstruct.bookkeeping import copies
 from rayrec.workflow.reconstruct.bookkeeping.catalogue import Catalogue
-from rayrec.workflow.reconstruct.bookkeeping.failures import is_due, write_failure
 from rayrec.workflow.reconstruct.bookkeeping.ledger import Holdings, Ledger, is_of_results, unit_of
 from rayrec.workflow.reconstruct.bookkeeping.publisher import Published, Publisher
 from rayrec.workflow.reconstruct.bookkeeping.skipping import make_moves

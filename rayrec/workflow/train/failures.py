@@ -9,8 +9,8 @@ from rayrec.core.errors import DataError, JobError, StorageError
 from rayrec.core.settings import TrainSettings
 from rayrec.io.storage.lease import LeaseLost
 from rayrec.io.storage.urls import is_storage_fault, remove
+from rayrec.workflow.failures import PastFailure, read_failure, write_failure
 from rayrec.workflow.pipeline import Failure
-from rayrec.workflow.reconstruct.bookkeeping.failures import PastFailure, read_failure, write_failure
 
 
 def _folder(settings: TrainSettings) -> str:

@@ -11,11 +11,11 @@ from rayrec.core.errors import InputError, JobError, NoInputError
 from rayrec.core.settings import TrainSettings
 from rayrec.io.storage.patterns import Match
 from rayrec.report.folder import report_files
+from rayrec.workflow.failures import is_due
 from rayrec.workflow.inputs import find_files, no_input, probe_first
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.model_folder import read_manifest
 from rayrec.workflow.recipe import changes, recipe_of
-from rayrec.workflow.reconstruct.bookkeeping.failures import is_due
 from rayrec.workflow.status import FORCED, Plan, joined, status_of
 from rayrec.workflow.train.failures import past_failure
 from rayrec.workflow.train.trained_on import TrainedOn, trained_on

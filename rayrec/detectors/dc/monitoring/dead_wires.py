@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayrec.core.arrays import Array, Arrays
-from rayrec.core.quality import is_beyond_chance, log_p_of_excess
+from rayrec.core.verdicts.measures import is_beyond_chance, log_p_of_excess
 from rayrec.detectors.dc.geometry import SECTORS, SUPERLAYERS, WIRES_PER_BIN
 
 OFF_SHARE = 0.2

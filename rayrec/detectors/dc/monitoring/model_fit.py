@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rayrec.core.arrays import Array, Arrays, Json
 from rayrec.core.page import Table
-from rayrec.core.quality import Fault, is_beyond_chance, log_p_of_excess
+from rayrec.core.verdicts.measures import Fault, is_beyond_chance, log_p_of_excess
 from rayrec.detectors.dc.geometry import BEND_EDGES
 
 MOST_LOOSE_FITS = 0.45

@@ -8,8 +8,8 @@ import numpy as np
 from rayrec.core.arrays import Array, Arrays, Json
 from rayrec.core.contract import Tally
 from rayrec.core.page import Shaded, Table
-from rayrec.core.quality import Fault, Measure
 from rayrec.core.runs import RunRanges
+from rayrec.core.verdicts.measures import Fault, Measure
 from rayrec.detectors.dc.geometry import SECTORS, SUPERLAYERS
 from rayrec.detectors.dc.inputs.clusters import REPEATED
 from rayrec.detectors.dc.monitoring import dead_wires, model_fit

@@ -8,7 +8,7 @@ import pyarrow as pa
 from rayrec.core.arrays import Json
 from rayrec.core.contract import Conditions
 from rayrec.core.errors import InputError, NoInputError
-from rayrec.core.input_settings import SideTable
+from rayrec.core.settings.inputs import SideTable
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.plane import Plane
 from rayrec.detectors.psd.settings import BarSettings, BarTrain, check_channels

@@ -11,8 +11,8 @@ from rayrec.core.arrays import Array, Json, column
 from rayrec.core.contract import Conditions
 from rayrec.core.digest import digest
 from rayrec.core.errors import DataError, InputError, JobError, LayoutError, NoInputError
-from rayrec.core.input_settings import Input, SideTable
 from rayrec.core.redact import redact
+from rayrec.core.settings.inputs import Input, SideTable
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.plane import Plane
 from rayrec.detectors.psd.settings import BarReconstruct, BarTrain, WithTruth, check_covers

@@ -9,7 +9,7 @@ from rayrec.core.arrays import Array, Json
 from rayrec.core.contract import Tally
 from rayrec.core.method import Model
 from rayrec.core.page import Table
-from rayrec.core.quality import Fault, Measure, is_beyond_chance, log_p_of_excess, sigmas_needed
+from rayrec.core.verdicts.measures import Fault, Measure, is_beyond_chance, log_p_of_excess, sigmas_needed
 from rayrec.detectors.psd.answer import FAULTS, Status
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.plane import Plane, fit_name

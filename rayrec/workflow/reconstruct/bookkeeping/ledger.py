@@ -57,11 +57,6 @@ def unit_of(fingerprint_name: str) -> str:
     return fingerprint_name.partition(".")[0]
 
 
-def units_named(text: str) -> list[str]:
-    """Those whose output files a message names."""
-    return [unit for _, unit in _OUTPUT.findall(text)]
-
-
 def outputs_digest(outputs: dict[int, Entry]) -> str:
     return digest(sorted((run, entry.stamp) for run, entry in outputs.items()))
 
@@ -127,6 +122,9 @@ class Holdings:
 
     def of(self, unit: str) -> Holding:
         return self.units.get(unit) or Holding()
+
+    def lacks_output_named_in(self, message: str) -> bool:
+        return any(not self.of(unit).outputs for _, unit in _OUTPUT.findall(message))
 
     def unit_for(self, input_name: str) -> str:
         first = unit_name(input_name)

@@ -13,9 +13,9 @@ from rayrec.core.settings import ReconstructSettings
 from rayrec.io.root_output import write_root
 from rayrec.io.storage.patterns import Match, Pattern
 from rayrec.io.storage.urls import Entry, list_files
+from rayrec.workflow.failures import PastFailure, read_failure
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.job.paths import export_folders, is_within, real_path
-from rayrec.workflow.reconstruct.bookkeeping.failures import PastFailure, read_failure
 from rayrec.workflow.reconstruct.bookkeeping.ledger import Holding, Holdings, generation, outputs_digest, unit_name
 from rayrec.workflow.reconstruct.exports.folder import BEGUN, FAILED, Exported, ExportFolder, Record
 
@@ -81,7 +81,11 @@ def plan_exports(
             if Record(unit, source, stamp) in had.records and not document.force:
                 continue
             failure = Record(unit, source, f"{FAILED}-{stamp}")
-            failed = read_failure(folder.record_url(failure), settings, holdings) if failure in had.records else None
+            failed = (
+                read_failure(folder.record_url(failure), settings, holdings.lacks_output_named_in)
+                if failure in had.records
+                else None
+            )
             had = replace(had, withdrawn={}) if document.force and can_write else had
             entry = match.entry if match else None
             plan.to_write.append(

@@ -22,9 +22,9 @@ from rayrec.io.storage.publish import Draft, move, read_json, sweep_drafts, writ
 from rayrec.io.storage.urls import Entry, is_local, remove, stat
 from rayrec.workflow.context import Context
 from rayrec.workflow.events import Result
+from rayrec.workflow.failures import is_due, write_failure
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.pipeline import Failure, each
-from rayrec.workflow.reconstruct.bookkeeping.failures import is_due, write_failure
 from rayrec.workflow.reconstruct.exports.folder import (
     BEGUN,
     FORMAT_VERSION,

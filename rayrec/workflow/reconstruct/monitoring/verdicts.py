@@ -8,10 +8,10 @@ from functools import cache
 from rayrec.core.contract import Tally
 from rayrec.core.digest import digest
 from rayrec.core.errors import JobError
-from rayrec.core.judging import Judged, judge
 from rayrec.core.method import Model
-from rayrec.core.quality import Verdict
 from rayrec.core.settings import ReconstructSettings
+from rayrec.core.verdicts.judging import Judged, judge
+from rayrec.core.verdicts.measures import Verdict
 from rayrec.io.storage.publish import read_json, write_json
 from rayrec.version import __version__
 from rayrec.workflow.job.load import Document

@@ -1,5 +1,6 @@
-"""Records of failed files, which tell a watch whether another try is of any use."""
+"""Records of failed files and trainings, which tell a watch whether another try is of any use."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +15,8 @@ from rayrec.io.storage.urls import Entry, stat
 from rayrec.version import __version__
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.pipeline import Failure
-from rayrec.workflow.reconstruct.bookkeeping.ledger import FORMAT_VERSION, Holdings, units_named
 
+FORMAT_VERSION = 2
 MOST_TRIES = 3
 """Submissions in which a file may fail for a cause that could pass, such as a dead worker. An outage does not count."""
 
@@ -35,12 +36,13 @@ def _job(settings: TaskSettings) -> str:
     return digest([__version__, settings.model_dump(mode="json")])
 
 
-def read_failure(url: str, settings: TaskSettings, holdings: Holdings | None = None) -> PastFailure | None:
-    """The tries start again after any edit of the document, or once an output that the cause names has gone."""
+def read_failure(
+    url: str, settings: TaskSettings, is_past: Callable[[str], bool] = lambda cause: False
+) -> PastFailure | None:
+    """The tries start again after any edit of the document, or once its cause `is_past`."""
     if not (record := read_json(url)):
         return None
-    is_named_gone = holdings is not None and any(not holdings.of(unit).outputs for unit in units_named(record["cause"]))
-    holds = record.get("job") == _job(settings) and not is_named_gone
+    holds = record.get("job") == _job(settings) and not is_past(record["cause"])
     return PastFailure(record["cause"], record["tries_left"] if holds else MOST_TRIES)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, ValidationError, field_validator, model_validator
 
 from rayrec.core.errors import JobError
-from rayrec.core.settings_block import Location, Settings
+from rayrec.core.settings.block import Location, Settings
 
 MILLIMETRES = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001, "µm": 0.001, "\u03bcm": 0.001, "in": 25.4}
 

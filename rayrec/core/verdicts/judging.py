@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rayrec.core.contract import AnyDetector, Tally
 from rayrec.core.method import Model
-from rayrec.core.quality import Fault, Measure, Verdict, departures, neighbourhood
+from rayrec.core.verdicts.measures import Fault, Measure, Verdict, departures, neighbourhood
 
 FEWEST_EVENTS_FOR_NO_ROWS = 100
 

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from rayrec.core.input_settings import Input as Input
 from rayrec.core.runs import RunRanges, WantedRuns
-from rayrec.core.settings_block import Location as Location
-from rayrec.core.settings_block import ResolvedPath as ResolvedPath
-from rayrec.core.settings_block import Settings as Settings
-from rayrec.core.settings_block import resolve_path as resolve_path
+from rayrec.core.settings.block import Location as Location
+from rayrec.core.settings.block import ResolvedPath as ResolvedPath
+from rayrec.core.settings.block import Settings as Settings
+from rayrec.core.settings.block import resolve_path as resolve_path
+from rayrec.core.settings.inputs import Input as Input
 
 
 def _run_ranges(given: str | int | list[str | int]) -> str:

@@ -1,0 +1,1 @@
+"""Whether a run is good, suspect or bad, for any detector."""
