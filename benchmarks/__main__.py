@@ -12,6 +12,7 @@ from benchmarks import (
     chambers,
     components,
     drift,
+    features,
     hits,
     interfaces,
     kan,
@@ -34,7 +35,7 @@ BENCHMARKS = {
         *(throughput.files, throughput.storage, production.planning, production.archive),
         *(production.memory, production.streaming),
         *(drift.drift, planes.planes, release.release, scaling.nodes, scaling.workers, scaling.fits),
-        *(interfaces.interfaces, interfaces.formats, throughput.sizing),
+        *(interfaces.interfaces, interfaces.formats, features.features, throughput.sizing),
     )
 }
 

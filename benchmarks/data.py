@@ -29,6 +29,7 @@ BEAM = BarSimulate(task="simulate", detector="psd", output="unused")
 KINDS = {"bar": ("psd", "daq"), "wires": ("dc", "tracks")}
 GROUP_ROWS = 1_000_000
 SUBMIT = ("-m", "rayrec", "submit")
+FROM_PYTHON = ("-c", "import sys, rayrec; sys.exit(rayrec.submit(sys.argv[1]).exit_status)")
 
 
 def simulated_chambers(**keys: Any) -> list[pa.Table]:

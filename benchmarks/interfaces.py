@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks import components
-from benchmarks.data import SUBMIT, Data, rows_in
+from benchmarks.data import FROM_PYTHON, SUBMIT, Data, rows_in
 from benchmarks.measure import Marginal, python
 from benchmarks.table import Row, compare
 from benchmarks.throughput import RATE, marginal, one_round, warm_up
@@ -15,8 +15,7 @@ from tests.servers import two_nodes
 def interfaces(data: Data) -> Iterator[Row]:
     """The bar's job from Python and on a cluster, against the command line"""
     local = marginal(data, "bar")
-    code = "import sys, rayrec; sys.exit(rayrec.submit(sys.argv[1]).exit_status)"
-    results = {"`rayrec.submit`": one_round(data, "bar", 2, command=("-c", code))}
+    results = {"`rayrec.submit`": one_round(data, "bar", 2, command=FROM_PYTHON)}
     with two_nodes({}) as nodes:
         command = (*SUBMIT, "--address", nodes.address, "--shared-filesystem")
         token = {"RAY_AUTH_TOKEN": nodes.environment["RAY_AUTH_TOKEN"], "RAY_AUTH_MODE": "token"}

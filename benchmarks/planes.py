@@ -30,7 +30,7 @@ BARS: dict[str, Any] = {
 }
 
 
-def _training(data: Data, layer: int, model: Path) -> Path:
+def training(data: Data, layer: int, model: Path) -> Path:
     """With so many bars in each of two layers, and as many hits aimed at each bar whatever their number."""
     scan, events = data.folder / f"plane-{layer}", 2 * layer * data.size(700, 150)
     in_process(data.job(task="simulate", detector="psd", output=str(scan), bars=[layer, layer], events=events, **BARS))
@@ -62,10 +62,10 @@ def _root_file(data: Data, events: int) -> tuple[Path, dict[str, str]]:
 def planes(data: Data) -> Iterator[Row]:
     """Training planes of 8 and 80 bars, and reconstructing one from ROOT"""
     model, many = data.folder / "scratch" / "plane", data.size(40, 6)
-    in_process(_training(data, 1, data.scratch("plane")))  # It compiles.
+    in_process(training(data, 1, data.scratch("plane")))  # It compiles.
     in_process(data.bar_training(1500, data.scratch("model"), training={"epochs": 1}))
     one = python(*SUBMIT, data.bar_training(1500, data.scratch("model"), report=str(data.scratch("report")))).seconds
-    large, small = (python(*SUBMIT, _training(data, layer, data.scratch("plane"))).seconds for layer in (many, 4))
+    large, small = (python(*SUBMIT, training(data, layer, data.scratch("plane"))).seconds for layer in (many, 4))
     yield compare("Training 8 bars, the whole job with its report", small, "s", "one bar", one, at_most=4)
     yield compare(f"Training {2 * many} bars", large, "s", "8 bars", small, at_most=11)
 

@@ -81,11 +81,8 @@ def plan_exports(
             if Record(unit, source, stamp) in had.records and not document.force:
                 continue
             failure = Record(unit, source, f"{FAILED}-{stamp}")
-            failed = (
-                read_failure(folder.record_url(failure), settings, holdings.lacks_output_named_in)
-                if failure in had.records
-                else None
-            )
+            record, is_past = folder.record_url(failure), holdings.lacks_output_named_in
+            failed = read_failure(record, settings, is_past) if failure in had.records else None
             had = replace(had, withdrawn={}) if document.force and can_write else had
             entry = match.entry if match else None
             plan.to_write.append(
