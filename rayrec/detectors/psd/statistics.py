@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayrec.core.arrays import Array
+from rayrec.core.arrays import Array, run_starts
 from rayrec.core.statistics import fit_core
 
 MAD_TO_SIGMA = 1.4826
@@ -85,8 +85,11 @@ def correlation(a: Array, b: Array) -> float:
 
 def ranks(values: Array) -> Array:
     """Between 0 and 1. Equal values share a rank, so that their order does not matter."""
-    _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(counts) - counts / 2)[group] / len(values))
+    order, found = np.argsort(values), np.empty(len(values))
+    starts = run_starts(values.take(order))
+    counts = np.diff(starts, append=len(values))
+    found[order] = ((starts + counts / 2) / len(values)).repeat(counts)
+    return found
 
 
 def groups(labels: Array) -> list[Array]:

@@ -3,11 +3,13 @@
 from itertools import pairwise
 
 import numpy as np
+import pyarrow.compute as pc
 
 from rayrec.core.arrays import Array
 from rayrec.core.split import identity_key
 from rayrec.detectors.dc.geometry import SECTORS, SUPERLAYERS, bend, polar_angle
 from rayrec.detectors.dc.inputs.clusters import Clusters
+from rayrec.io.buffers import to_arrow
 
 AXES = {
     "sector": np.arange(2, SECTORS + 1),
@@ -47,7 +49,8 @@ def histogram(bins: Array) -> Array:
 
 def among(tracks: Array, others: Array) -> Array:
     """Per track: whether one of the others has exactly its clusters."""
-    return np.isin(identity_key(*tracks), identity_key(*others))
+    found = pc.is_in(to_arrow(identity_key(*tracks)), to_arrow(identity_key(*others)))  # NumPy's is far slower.
+    return np.asarray(found.to_numpy(zero_copy_only=False))
 
 
 def contained(tracks: Array, others: Array) -> Array:

@@ -27,6 +27,7 @@ LEAST_LAYER_VARIANCE = 0.5
 """Hits give a slope if their layers spread by more than this, as those of three layers do."""
 LABELS = ("true_track", "ai_track")
 _PER_CLUSTER = ("plane", "id", "wire", "slope", "row")
+_MOST_IDS = np.int64(1 << 32)
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,9 @@ def tidy(table: pa.Table, hits: bool) -> Clusters:
     used = ids >= 0 if hits else np.ones(len(table), dtype=bool)  # CLAS12 gives hits outside any cluster the id -1.
     sound = in_chamber(wire)
     rows = np.flatnonzero(used & sound)
-    rows = rows[np.lexsort([values[rows] for values in (*labels.values(), ids, plane)])]
+    # As one key, the two are nearly in order already, and sort several times as fast.
+    keys = [plane * _MOST_IDS + ids] if ((ids >= -1) & (ids < _MOST_IDS - 1)).all() else [ids, plane]
+    rows = rows[np.lexsort([values[rows] for values in (*labels.values(), *keys)])]
     plane, ids, wire = plane[rows], ids[rows], wire[rows]
     labels = {name: values[rows] for name, values in labels.items()}
     starts = run_starts(plane, ids)

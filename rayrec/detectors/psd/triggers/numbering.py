@@ -30,6 +30,8 @@ class Numbering:
 
 
 def is_single(numbers: Array) -> Array:
+    if (numbers[1:] > numbers[:-1]).all():  # As in most runs, which need no sorting.
+        return np.ones(len(numbers), bool)
     _, group, counts = np.unique(numbers, return_inverse=True, return_counts=True)
     return np.asarray(counts[group] == 1)
 
