@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from rayrec.api.terminal import Terminal
 from rayrec.core.errors import JobError, NoInputError, RayrecError
 from rayrec.core.redact import redact
 from rayrec.core.runs import RunRanges
@@ -79,34 +80,43 @@ def submit(
     The job is a file, a document as a dict, or a list of those.
     Without `retry`, as in a watch, files that have failed for good are named and not tried again.
     """
-    from rayrec.api.terminal import Terminal
-
-    job, ranges = _load(path, runs, retrain, force, retry), _parse(runs)
+    job = _load(path, runs, retrain, force, retry)
     if not wait and address in (None, "auto"):
         raise JobError("--no-wait needs the --address of a cluster's Jobs API")
-    results: list[Result] = []
     with Terminal(quiet) as terminal:
+        return submit_loaded(job, terminal.show, runs, retry, address, wait, shared_filesystem)
 
-        def emit(event: Event) -> None:
-            if isinstance(event, Result):
-                results.append(event)
-            terminal.show(event)
 
-        order = {"job": job.to_json(), "runs": runs}
-        cluster_job = None
-        if address is None or address == "auto":
-            ended = _without_ray(job, ranges, emit)
-            if ended is None:
-                from rayrec.engine.launch import launch
+def submit_loaded(
+    job: Job,
+    show: Callable[[Event], None],
+    runs: str | None = None,
+    retry: bool = True,
+    address: str | None = None,
+    wait: bool = True,
+    shared_filesystem: bool = False,
+) -> Outcome:
+    results: list[Result] = []
 
-                emit(Progress("Starting Ray"))
-                ended = launch(order, emit, private=address is None)
-        else:
-            from rayrec.engine.cluster import check_shippable, submit_to_cluster
+    def emit(event: Event) -> None:
+        if isinstance(event, Result):
+            results.append(event)
+        show(event)
 
-            check_shippable(job, shared_filesystem)
-            if retry or not (ended := _if_idle(job, ranges, emit)):
-                cluster_job, ended = submit_to_cluster(order, job_name(job), address, wait, emit)
+    order, ranges, cluster_job = {"job": job.to_json(), "runs": runs}, _parse(runs), None
+    if address is None or address == "auto":
+        ended = _without_ray(job, ranges, emit)
+        if ended is None:
+            from rayrec.engine.launch import launch
+
+            emit(Progress("Starting Ray"))
+            ended = launch(order, emit, private=address is None)
+    else:
+        from rayrec.engine.cluster import check_shippable, submit_to_cluster
+
+        check_shippable(job, shared_filesystem)
+        if retry or not (ended := _if_idle(job, ranges, emit)):
+            cluster_job, ended = submit_to_cluster(order, job_name(job), address, wait, emit)
     if ended.fault is not None:
         raise (JobError if ended.exit_status == 2 else RayrecError)(ended.fault)
     return Outcome(ended.exit_status, results, cluster_job)

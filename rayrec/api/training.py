@@ -1,23 +1,27 @@
 """Training on tables in memory."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping
-from itertools import count
+from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rayrec.api.jobs import submit
+from rayrec.api.jobs import submit_loaded
 from rayrec.api.model import LoadedModel, load_model
 from rayrec.api.tables import as_arrow, is_table
+from rayrec.api.terminal import Terminal
 from rayrec.core.errors import JobError, RayrecError, suggest
 from rayrec.core.settings.block import resolve_path
 from rayrec.core.settings.inputs import Input
 from rayrec.detectors import detector_names, get_detector
 from rayrec.io.storage.temporary import temporary_folder
 from rayrec.io.storage.urls import read_bytes
+from rayrec.workflow.events import Event, Result
+from rayrec.workflow.job.load import load_job
 
 
 class Trained(NamedTuple):
@@ -45,24 +49,48 @@ def train(table: Any, *, detector: str, kind: str | None = None, quiet: bool = F
         document = {"model": f"{folder}/model", "report": f"{folder}/report"}
         document |= {key: value for key, value in keys.items() if value is not None}
         own = {"task": "train", "detector": detector, "inputs": {kind or names[0]: main} | others}
-        (result,) = submit(_with_files(document | own, folder), quiet=quiet).results
+        result = _submit(_with_files(document | own, folder), folder, quiet)
         if result.state not in ("done", "up to date"):
-            raise RayrecError(f"train(): {'; '.join(result.failures).replace(f'{folder}/', '')}")
+            raise (JobError if result.state == "refused" else RayrecError)(f"train(): {'; '.join(result.failures)}")
         for failure in result.failures:
-            warnings.warn(f"trained without: {failure.replace(f'{folder}/', '')}", stacklevel=2)
+            warnings.warn(f"trained without: {failure}", stacklevel=2)
         report = resolve_path(os.fspath(document["report"]), os.getcwd())
         events = pq.read_table(pa.BufferReader(read_bytes(f"{report}/test_events.parquet")))
         return Trained(load_model(document["model"]), events.to_pandas() if hasattr(table, "iloc") else events)
 
 
-def _with_files(document: Mapping[str, Any], folder: str) -> dict[str, Any]:
-    """Puts a Parquet file in the place of each table, since the workers read files."""
-    numbers = count(1)
+def _submit(document: dict[str, Any], folder: str, quiet: bool) -> Result:
+    """Nothing that it shows, gives or raises names the temporary folder, which is gone when the user reads it."""
 
-    def stored(value: Any) -> Any:
+    def plain(text: str) -> str:
+        text = re.sub(rf"{re.escape(folder)}/(\w+)\.parquet", r"the table `\1`", text)
+        return text.replace(f"{folder}/model", "memory")
+
+    def for_user(result: Result) -> Result:
+        summary = [line for line in result.summary if folder not in line]
+        notes, failures = list(map(plain, result.warnings)), list(map(plain, result.failures))
+        return replace(result, target=plain(result.target), summary=summary, warnings=notes, failures=failures)
+
+    with Terminal(quiet) as terminal:
+
+        def show(event: Event) -> None:
+            terminal.show(for_user(event) if isinstance(event, Result) else event)
+
+        try:
+            return for_user(submit_loaded(load_job(document), show).results[0])
+        except JobError as error:
+            raise JobError(plain(str(error))) from None
+
+
+def _with_files(block: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """Puts a Parquet file in the place of each table, since the workers read files. It is named after its key."""
+
+    def stored(key: str, value: Any) -> Any:
         if is_table(value):
-            pq.write_table(as_arrow(value), path := f"{folder}/table_{next(numbers)}.parquet")
+            pq.write_table(as_arrow(value), path := f"{folder}/{key}.parquet")
             return path
-        return {key: stored(item) for key, item in value.items()} if isinstance(value, Mapping) else value
+        if isinstance(value, Mapping):
+            return {own: stored(key if own == "path" else own, item) for own, item in value.items()}
+        return value
 
-    return {key: stored(value) for key, value in document.items()}
+    return {key: stored(key, value) for key, value in block.items()}

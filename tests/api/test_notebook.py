@@ -91,3 +91,14 @@ def test_a_trained_model_may_be_kept_and_a_failure_is_raised(no_ray, tmp_path):
         rayrec.train(table | {"reading": -np.ones(99)}, detector="ruler", quiet=True)
     with pytest.raises(rayrec.JobError, match="no column 'length'"):
         rayrec.train({"reading": [1.0]}, detector="ruler", quiet=True)
+
+
+def test_training_never_names_its_temporary_folder(no_ray, tmp_path, capsys):
+    table = {"reading": np.arange(99.0), "length": 2 * np.arange(99.0)}
+    rayrec.train(table, detector="ruler")
+    shown = capsys.readouterr().out
+    assert shown.startswith("train ruler -> memory: done") and "rayrec-train-" not in shown
+    rayrec.train(table, detector="ruler", report=tmp_path / "report")
+    assert f"report: {tmp_path}/report/index.html" in capsys.readouterr().out
+    with pytest.raises(rayrec.JobError, match=r"the table `readings`.* no column 'length'"):
+        rayrec.train({"reading": [1.0]}, detector="ruler")
