@@ -90,6 +90,8 @@ def for_readings(url: str, keys: Mapping[str, str], listing: Listing, plain: Gue
     rows, notes = _first_rows(url, keys, scalars[:200]) if scalars else {}, list(plain.notes)
     if [column.name for column in listing.columns] == list(map(str, range(len(listing.columns)))):
         return _for_numbered(rows) or plain
+    if lone := _for_one_channel(url, keys, listing, scalars, plain):
+        return lone
     signals = [values for name, values in rows.items() if _word(name) not in ("x", "y") and np.isfinite(values).any()]
     if signals and all(np.nanmedian(values) < 0 for values in signals):
         notes.append("Its pulses are negative, which training finds by itself.")
@@ -98,6 +100,22 @@ def for_readings(url: str, keys: Mapping[str, str], listing: Listing, plain: Gue
         example = f'NAME: "{array.name}{"[0]" * array.dimensions}"'
         notes.append(f"Give each array element that you need a name under `columns`, as in {example}")
     return replace(plain, notes=notes)
+
+
+def _for_one_channel(
+    url: str, keys: Mapping[str, str], listing: Listing, readings: list[str], plain: Guess
+) -> Guess | None:
+    """A digitiser's list with one channel's hits can only be a bar's if each row has both ends."""
+    channel = next(filter(names_channels, listing.scalars), None)
+    charges = [name for name in readings if _CHARGE.search(_word(name))]
+    if channel is None or len(charges) != 2 or len(np.unique(_first_rows(url, keys, [channel])[channel])) != 1:
+        return None
+    notes = [
+        f"Its first rows all have one '{channel}'. Check that '{charges[0]}' and '{charges[1]}' are your bar's ends.",
+        "If they are two gates of one sensor, add the other sensors' files, with `channel` and `coincidence`.",
+    ]
+    columns = plain.keys.get("columns", {}) | {"left": charges[0], "right": charges[1]}
+    return Guess({"columns": columns}, [*notes, *plain.notes])
 
 
 def _about_units(name: str, x: Array) -> list[str]:

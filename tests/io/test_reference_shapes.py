@@ -72,8 +72,7 @@ def toy(shared, tmp_path_factory):
 @pytest.mark.parametrize("path", SIX_EVENTS)
 def test_the_six_events(toy, tmp_path, path):
     assert reconstructed(toy[0], tmp_path / "a", {"path": path} | SIX_EVENTS[path]).x.tolist() == toy[1]
-    if "samples" not in path:  # Nothing in it says that its two gates are a bar's two ends.
-        assert reconstructed(toy[0], tmp_path / "b", inspected(path)["inputs"]["daq"]).x.tolist() == toy[1]
+    assert reconstructed(toy[0], tmp_path / "b", inspected(path)["inputs"]["daq"]).x.tolist() == toy[1]
 
 
 def test_a_file_per_channel(toy, tmp_path):
