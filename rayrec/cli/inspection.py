@@ -23,6 +23,7 @@ from rayrec.core.settings import resolve_path
 from rayrec.detectors import detector_names, get_detector
 from rayrec.io.formats.contents import Contents, Listing, list_contents
 from rayrec.io.formats.request import folded, stem
+from rayrec.io.storage.patterns import Pattern
 from rayrec.io.storage.urls import is_local, list_files, stat
 from rayrec.workflow.provenance import describe_provenance
 
@@ -43,6 +44,7 @@ class _Suggestion:
     keys: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     per_channel: bool = False
+    rows: int = 0
 
 
 def describe(url: str) -> str:
@@ -53,16 +55,21 @@ def describe(url: str) -> str:
 
 
 def _describe_file(url: str, typed: str) -> list[str]:
+    if url.lower().endswith((".yaml", ".yml")):
+        raise JobError(f"{typed} is a job, not data; `rayrec submit {typed} --dry-run` says what it would do")
     if stat(url) is None:
         if files := list_files(url, depth=3):
             raise JobError(f"{typed} is a folder, and no model or output; name one of its files, such as {min(files)}")
+        if ("{run}" in url or "*" in url) and (matches := Pattern(url).matches()):
+            raise JobError(f"{typed} is a pattern; name one of its files, such as {matches[0].entry.url}")
         raise JobError(f"{typed}: there is no such file")
     contents = list_contents(url)
     lines = [f"{typed}: {contents.summary}"]
     for listing in contents.listings:
         if listing.rows != 0 or contents.format != "hipo":
             lines += ["", *_listed(listing)]
-    return [*lines, "", *(_as_run_table(url, typed, contents) or _advice(url, typed, contents))]
+    advice = _as_channel_map(typed, contents) or _as_run_table(url, typed, contents) or _advice(url, typed, contents)
+    return [*lines, "", *advice]
 
 
 def _printable(line: str) -> str:
@@ -82,20 +89,33 @@ def _listed(listing: Listing) -> list[str]:
 
 
 def _advice(url: str, path: str, contents: Contents) -> list[str]:
-    suggestion = _for_banks(contents) if contents.format == "hipo" else _for_tables(url, contents)
+    is_hipo = contents.format == "hipo"
+    suggestion = _for_banks(contents) if is_hipo else _for_tables(url, contents, _candidates(), contents.listings)
     if not suggestion.fits:
         return ["It looks like no detector's input.", *suggestion.notes]
     best, *others = suggestion.fits
     pattern = _pattern(any_channel(path) if suggestion.per_channel else path, suggestion.per_channel)
-    block = {"detector": best.detector, "inputs": {best.name: {"path": pattern, **contents.keys, **suggestion.keys}}}
+    inputs = {best.name: {"path": pattern, **contents.keys, **suggestion.keys}}
     notes = [
         f"{best.name}: {best.meaning}",
         *(f"Or `{other.name}` of `{other.detector}`: {other.meaning}" for other in others),
         *suggestion.notes,
-        *_about(path),
     ]
-    verb = "looks like" if best.kind.required else "may be"
-    return _shown(f"It {verb} the `{best.name}` input of `{best.detector}`:", block, notes)
+    heading = f"It {'looks like' if best.kind.required else 'may be'} the `{best.name}` input of `{best.detector}`"
+    if best.kind.required and (beside := _readings_beside(url, contents, suggestion)).fits:
+        other = beside.fits[0]
+        inputs = {other.name: {"path": pattern, **contents.keys, **beside.keys}} | inputs
+        notes = list(dict.fromkeys([f"{other.name}: {other.meaning}", *beside.notes, *notes]))
+        heading += f", and may hold `{other.name}` too"
+    return _shown(f"{heading}:", {"detector": best.detector, "inputs": inputs}, [*notes, *_about(path)])
+
+
+def _readings_beside(url: str, contents: Contents, found: _Suggestion) -> _Suggestion:
+    """One file often has a tree for the tracker and one for the DAQ. A tree of settings is far shorter."""
+    taken, detector = found.keys.get("tree", found.keys.get("sheet")), found.fits[0].detector
+    others = [each for each in contents.listings if taken not in (None, each.name) and 2 * each.rows >= found.rows]
+    candidates = [each for each in _candidates() if each.detector == detector and not each.kind.required]
+    return _for_tables(url, contents, candidates, others)
 
 
 def _yaml(block: dict[str, Any]) -> str:
@@ -140,9 +160,8 @@ def _for_banks(contents: Contents) -> _Suggestion:
     return suggestion
 
 
-def _for_tables(url: str, contents: Contents) -> _Suggestion:
-    candidates = _candidates()
-    listings = sorted(contents.listings, key=lambda listing: -listing.rows)
+def _for_tables(url: str, contents: Contents, candidates: list[_Candidate], listings: list[Listing]) -> _Suggestion:
+    listings = sorted(listings, key=lambda listing: -listing.rows)
     for candidate in candidates:
         for listing in listings:
             if (columns := _mapping(candidate.kind, listing)) is None:
@@ -155,7 +174,7 @@ def _for_tables(url: str, contents: Contents) -> _Suggestion:
                 found = with_position(url, contents.keys | keys, candidate.kind, found)
             alike = [other for other in candidates if other.kind.required == candidate.kind.required]
             fits = [candidate, *(other for other in alike if other is not candidate)]
-            return _Suggestion(fits, keys | found.keys, found.notes, found.per_channel)
+            return _Suggestion(fits, keys | found.keys, found.notes, found.per_channel, listing.rows)
     return _Suggestion([])
 
 
@@ -202,8 +221,21 @@ def _id_notes(candidate: _Candidate, listing: Listing) -> list[str]:
     return notes
 
 
+def _takers(key: str) -> list[str]:
+    return [name for name in detector_names() if key in get_detector(name).train_settings.model_fields]
+
+
+def _as_channel_map(path: str, contents: Contents) -> list[str]:
+    for listing in contents.listings:
+        if {"bar", "position", "signal"} <= {folded(column.name) for column in listing.columns}:
+            keys = contents.keys | _table_keys(contents, listing)
+            block = {"detector": _takers("bar")[0], "bar": {"channels": {"path": path, **keys} if keys else path}}
+            return _shown("It looks like a plane's channel map, for training:", block, _about(path))
+    return []
+
+
 def _as_run_table(url: str, path: str, contents: Contents) -> list[str]:
-    takers = [name for name in detector_names() if "run_table" in get_detector(name).train_settings.model_fields]
+    takers = _takers("run_table")
     for listing in contents.listings if takers and contents.format != "hipo" else ():
         keys = contents.keys | _table_keys(contents, listing)
         if (found := for_run_table(url, keys, listing)) is not None:

@@ -1,4 +1,15 @@
+import numpy as np
+import pytest
+import uproot
+import yaml
+
 from rayrec.cli.inspection import describe
+from rayrec.core.errors import JobError
+
+
+def block(path):
+    text = describe(str(path))
+    return yaml.safe_load(text[text.index("\ndetector:") :])
 
 
 def test_one_channels_list_with_waveforms_gets_its_charges_and_a_caution(tmp_path):
@@ -10,3 +21,24 @@ def test_one_channels_list_with_waveforms_gets_its_charges_and_a_caution(tmp_pat
     assert "columns:\n      left: ENERGY\n      right: ENERGYSHORT\n" in text
     assert "two gates of one sensor" in text
     assert "SAMPLES[0]" not in text
+
+
+@pytest.mark.parametrize(("rows", "trees"), [(11, {"daq": "psd", "tracker": "tracks"}), (1, {"tracker": "tracks"})])
+def test_a_daqs_tree_beside_the_trackers_is_suggested_and_one_of_settings_is_not(tmp_path, rows, trees):
+    with uproot.recreate(path := tmp_path / "a.root") as file:
+        file.mktree("psd", {"left": np.ones(rows), "right": np.ones(rows)})
+        file.mktree("tracks", {"x0": np.ones(10), "y0": np.ones(10)})
+    assert {name: keys["tree"] for name, keys in block(path)["inputs"].items()} == trees
+
+
+def test_a_channel_map_is_not_taken_for_data(tmp_path):
+    (path := tmp_path / "map.csv").write_text("Bar,axis,centre,half_width,Position,signal\nx0,x,0,50,-200,a\n")
+    assert block(path) == {"detector": "psd", "bar": {"channels": str(path)}}
+
+
+def test_a_job_or_a_pattern_is_called_what_it_is(tmp_path):
+    (tmp_path / "run_7.csv").write_text("a,b\n1,2\n")
+    with pytest.raises(JobError, match=r"is a pattern; name one of its files, such as .*run_7\.csv"):
+        describe(f"{tmp_path}/run_{{run}}.csv")
+    with pytest.raises(JobError, match=r"is a job, not data; .*--dry-run"):
+        describe("job.yaml")
