@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rayrec.api.model import HIPO_ENTRY, LoadedModel
+from rayrec.api.model import HIPO_ENTRY, LoadedModel, load_model
 from rayrec.core.errors import JobError, LayoutError, suggest
 from rayrec.core.inputs import InputKind
 from rayrec.core.settings.inputs import Input, checked_input
@@ -27,7 +27,7 @@ _PART_BYTES = 64 * 2**20
 def read(
     path: str | os.PathLike[str],
     *,
-    model: LoadedModel | None = None,
+    model: LoadedModel | str | os.PathLike[str] | None = None,
     detector: str | None = None,
     kind: str | None = None,
     **keys: Any,
@@ -41,6 +41,7 @@ def read(
     if not (matches := Pattern(source.path).matches()):
         raise no_input("path", source)
     matches = Pattern(source.path).joined_by_run(matches) if source.coincidence else matches
+    model = load_model(model) if isinstance(model, str | os.PathLike) else model
     kinds = model.inputs if model else get_detector(detector).recognised_inputs() if detector else {}
     columns = _choose(kinds, kind, matches[0].entry.url, source) if kinds or kind else InputKind({})
     columns = columns if columns.required else _numbers(matches[0].entry.url, source)

@@ -1,7 +1,7 @@
 """Submitting a job, asking where it stands, and stopping it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from rayrec.api.terminal import Terminal
@@ -17,6 +17,8 @@ from rayrec.workflow.planning import check_outputs, plan_job
 from rayrec.workflow.status import Status
 
 CANCEL_SECONDS = 60.0
+Runs = str | int | Iterable[str | int] | None
+"""As for `--runs`; or a run, or several."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,12 @@ class Outcome:
     """The job's id, where it went through a cluster's Jobs API."""
 
 
-def status(path: JobLike, *, runs: str | None = None, retrain: bool = False) -> list[Status]:
+def status(path: JobLike, *, runs: Runs = None, retrain: bool = False) -> list[Status]:
     """Where each document and run stands, and why. It writes nothing, and starts no Ray."""
     return [standing(plan, with_submissions=True) for plan in plan_job(_load(path, runs, retrain), _parse(runs))]
 
 
-def dry_run(path: JobLike, runs: str | None, retrain: bool, force: bool) -> tuple[list[Status], list[str]]:
+def dry_run(path: JobLike, runs: Runs, retrain: bool, force: bool) -> tuple[list[Status], list[str]]:
     """What `submit` would do, whatever other submissions are doing; and what it would refuse in the first files."""
     from rayrec.workflow.first_files import first_faults
 
@@ -66,7 +68,7 @@ def cancel(path: JobLike) -> list[Submission]:
 def submit(
     path: JobLike,
     *,
-    runs: str | None = None,
+    runs: Runs = None,
     retrain: bool = False,
     force: bool = False,
     retry: bool = True,
@@ -90,7 +92,7 @@ def submit(
 def submit_loaded(
     job: Job,
     show: Callable[[Event], None],
-    runs: str | None = None,
+    runs: Runs = None,
     retry: bool = True,
     address: str | None = None,
     wait: bool = True,
@@ -103,7 +105,8 @@ def submit_loaded(
             results.append(event)
         show(event)
 
-    order, ranges, cluster_job = {"job": job.to_json(), "runs": runs}, _parse(runs), None
+    ranges, cluster_job = _parse(runs), None
+    order = {"job": job.to_json(), "runs": None if ranges is None else str(ranges)}
     if address is None or address == "auto":
         ended = _without_ray(job, ranges, emit)
         if ended is None:
@@ -157,12 +160,15 @@ def _if_idle(job: Job, runs: RunRanges | None, emit: Callable[[Event], None]) ->
     return ended
 
 
-def _load(path: JobLike, runs: str | None, retrain: bool, force: bool = False, retry: bool = True) -> Job:
+def _load(path: JobLike, runs: Runs, retrain: bool, force: bool = False, retry: bool = True) -> Job:
     return load_job(path).retraining(retrain).redoing(force, retry, reconstruction_only=runs is not None)
 
 
-def _parse(runs: str | None) -> RunRanges | None:
+def _parse(runs: Runs) -> RunRanges | None:
+    if runs is None:
+        return None
+    parts = runs if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
     try:
-        return None if runs is None else RunRanges.parse(runs)
+        return RunRanges.parse(",".join(map(str, parts)))
     except ValueError as error:
         raise JobError(f"--runs: {error}") from error

@@ -117,15 +117,16 @@ class LoadedModel:
         write_bytes(url, content)
 
     def _kind_of(self, table: pa.Table, columns: Mapping[str, str]) -> str:
-        """The first kind of input that lacks the fewest columns. The reader names any that it does lack."""
+        """The first kind of input that lacks the fewest columns, and then has the most optional ones."""
         present = {name.strip().lower() for name in [*table.column_names, *columns]}
 
-        def lacking(kind: InputKind) -> int:
-            return sum(name.lower() not in present for name in kind.required)
+        def misfit(kind: InputKind) -> tuple[int, int]:
+            lacking = sum(name.lower() not in present for name in kind.required)
+            return lacking, -sum(name.lower() in present for name in kind.optional)
 
         if not table.num_columns:
             raise DataError("the table has no columns")
-        return min(self.inputs, key=lambda name: lacking(self.inputs[name]))
+        return min(self.inputs, key=lambda name: misfit(self.inputs[name]))
 
     def _reconstructor(self, kind: str, options: Json) -> Reconstructor:
         key = digest([kind, repr(options)])

@@ -1,5 +1,6 @@
 """The tables that a notebook holds, as Arrow tables."""
 
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -23,8 +24,14 @@ def is_table(value: Any) -> bool:
 
 def as_arrow(table: Any) -> pa.Table:
     """From pandas, Arrow, awkward's or NumPy's records, or a dict of columns. A record's member is `record.member`."""
+    if isinstance(table, str | os.PathLike):
+        raise DataError(
+            f"{table}: this is a path, and no table; read it first, or name it in a job for `rayrec.submit`"
+        )
     try:
         if hasattr(table, "iloc"):
+            if table.ndim == 1:
+                raise DataError("a Series is no table; for one event, pass `frame.iloc[[0]]`")
             return _from_pandas(table)
         if _is_awkward(table) or isinstance(table, np.ndarray):
             names = table.fields if _is_awkward(table) else table.dtype.names

@@ -79,7 +79,7 @@ def _submit(document: dict[str, Any], folder: str, quiet: bool) -> Result:
         try:
             return for_user(submit_loaded(load_job(document), show).results[0])
         except JobError as error:
-            raise JobError(plain(str(error))) from None
+            raise JobError(plain(str(error)).replace("the job, document 1", "train()")) from None
 
 
 def _with_files(block: Mapping[str, Any], folder: str) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from rayrec.core.settings import resolve_path
 from rayrec.detectors import detector_names, get_detector
 from rayrec.io.formats.contents import Contents, Listing, list_contents
 from rayrec.io.formats.request import folded, stem
+from rayrec.io.parquet_output import read_footer
 from rayrec.io.storage.patterns import Pattern
 from rayrec.io.storage.urls import is_local, list_files, stat
 from rayrec.workflow.provenance import describe_provenance
@@ -51,7 +52,10 @@ def describe(url: str) -> str:
     """Plain text about a data file, an output or a model."""
     typed, url = url.removeprefix("file://"), resolve_path(url, os.getcwd())
     provenance = describe_provenance(url)
-    return "\n".join(map(_printable, provenance.splitlines() if provenance else _describe_file(url, typed)))
+    lines = provenance.splitlines() if provenance else _describe_file(url, typed)
+    if provenance and url.endswith(".parquet") and stat(url) and (read_footer(url) or {}).get("simulated"):
+        lines += ["", *_describe_file(url, typed)]  # A simulator's file is an input too.
+    return "\n".join(map(_printable, lines))
 
 
 def _describe_file(url: str, typed: str) -> list[str]:
@@ -173,9 +177,14 @@ def _for_tables(url: str, contents: Contents, candidates: list[_Candidate], list
             elif any("[" in name for name in columns.values()) and not candidate.kind.gaps:
                 found = with_position(url, contents.keys | keys, candidate.kind, found)
             alike = [other for other in candidates if other.kind.required == candidate.kind.required]
-            fits = [candidate, *(other for other in alike if other is not candidate)]
+            fits = sorted(alike, key=lambda other: -_optional_columns(other.kind, listing))
             return _Suggestion(fits, keys | found.keys, found.notes, found.per_channel, listing.rows)
     return _Suggestion([])
+
+
+def _optional_columns(kind: InputKind, listing: Listing) -> int:
+    """They tell apart inputs that need the same columns: hits have a `layer`, and clusters a `slope`."""
+    return sum(_spelling(name, kind, listing) is not None for name in kind.optional)
 
 
 def _table_keys(contents: Contents, listing: Listing) -> dict[str, Any]:

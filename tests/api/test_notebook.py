@@ -100,5 +100,31 @@ def test_training_never_names_its_temporary_folder(no_ray, tmp_path, capsys):
     assert shown.startswith("train ruler -> memory: done") and "rayrec-train-" not in shown
     rayrec.train(table, detector="ruler", report=tmp_path / "report")
     assert f"report: {tmp_path}/report/index.html" in capsys.readouterr().out
-    with pytest.raises(rayrec.JobError, match=r"the table `readings`.* no column 'length'"):
+    with pytest.raises(rayrec.JobError, match=r"^train\(\): the table `readings`.* no column 'length'"):
         rayrec.train({"reading": [1.0]}, detector="ruler")
+
+
+@pytest.mark.parametrize("runs", [2, np.int64(2), [2], range(2, 3), np.array([2]), "2"])
+def test_runs_may_be_numbers(lab, runs):
+    assert [run.run for run in rayrec.status(lab.reconstruction(), runs=runs)[0].runs] == [2]
+
+
+def test_a_path_or_a_series_is_called_no_table(lab):
+    model = rayrec.load_model(lab.folder / "model")
+    with pytest.raises(rayrec.DataError, match="a path, and no table"):
+        model.reconstruct(Path("run_1.parquet"))
+    with pytest.raises(rayrec.DataError, match="a Series is no table"):
+        model.reconstruct(pd.Series({"reading": 1.0}))
+
+
+def test_hits_are_told_from_clusters_by_their_layer(demo):
+    model = rayrec.load_model(demo / "demo/models/dc")
+    hits = pd.read_parquet(demo / "demo/data/dc/hits/run_0101.parquet").query("event < 50")
+    found = model.reconstruct(hits)
+    assert len(found) > 50
+    assert found.equals(model.reconstruct(hits, kind="hits"))
+
+
+def test_read_takes_a_models_folder(lab):
+    with pytest.raises(rayrec.JobError, match="did you mean 'readings'"):
+        rayrec.read(lab.folder / "data/run_{run}.parquet", model=lab.folder / "model", kind="reading")

@@ -5,6 +5,7 @@ import yaml
 
 from rayrec.cli.inspection import describe
 from rayrec.core.errors import JobError
+from tests.inprocess import submit_in_process
 
 
 def block(path):
@@ -42,3 +43,16 @@ def test_a_job_or_a_pattern_is_called_what_it_is(tmp_path):
         describe(f"{tmp_path}/run_{{run}}.csv")
     with pytest.raises(JobError, match=r"is a job, not data; .*--dry-run"):
         describe("job.yaml")
+
+
+@pytest.mark.parametrize(("last", "kind"), [("Layer", "hits"), ("slope", "clusters"), ("remark", "clusters")])
+def test_hits_are_told_from_clusters_by_their_layer(tmp_path, last, kind):
+    (path := tmp_path / "a.csv").write_text(f"event,sector,superlayer,cluster,wire,{last}\n1,1,1,1,20,1\n")
+    assert list(block(path)["inputs"]) == [kind]
+
+
+def test_a_simulators_file_shows_its_columns_too(tmp_path):
+    job = {"task": "simulate", "detector": "psd", "output": tmp_path, "events": 100, "flood_events": 100}
+    assert submit_in_process(job)[0].failures == []
+    assert "simulated: true" in describe(str(path := tmp_path / "tracker/run_0101.parquet"))
+    assert list(block(path)["inputs"]) == ["tracker"]
