@@ -33,10 +33,10 @@ class Attenuation:
     """d ln L / d distance, per mm, far from the sensor."""
 
     @classmethod
-    def fit(cls, bar: Bar, x: Array, log_light: Array) -> Self:
+    def fit(cls, bar: Bar, x: Array, log_light: Array, count: int = KNOTS) -> Self:
         """To curves of ln(light) with a row for each channel, at positions x."""
         distances = bar.distances(x)
-        knots = knots_for(distances)
+        knots = knots_for(distances, count)
         design = knot_weights(knots, distances)
         # Each channel's own level drops out with its mean. A faint cost keeps f straight where nothing fixes it.
         design = (design - design.mean(axis=1, keepdims=True)).reshape(-1, len(knots))

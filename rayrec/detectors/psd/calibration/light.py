@@ -24,6 +24,8 @@ FIT_NODES = 160
 NODES = 1024
 EDGE_SHARE = 0.002
 """The share of events at each end that is too sparse to count as scanned."""
+SEEN_SHARE, SEEN_EVENTS = 0.2, 100
+"""A node with less than this share of the mean count of events, and fewer than these, lies in a gap of the scan."""
 WIDE_BEAM_EDGE_SHARE = 0.01
 MARGIN_SIGMAS = 3.0
 WIDEST_MARGIN = 0.25
@@ -66,12 +68,15 @@ class LightModel:
     """The excess from which they stop narrowing."""
     events: Array
     """How many it was fitted to."""
+    seen: Array
+    """On the grid, whether the beam lit that place. Elsewhere the curves only bridge the gap."""
 
     @classmethod
     def from_state(cls, state: Arrays) -> Self:
         if "light.events" not in state:  # Model format 1. Its other methods have a bin of σ for some 450 events.
             events = state["events"] if "events" in state else np.array([450 * len(state["sigmas"])])
             state = state | {"light.events": events, "light.narrowest": np.array([NARROWEST], np.float32)}
+        state = {"light.seen": np.ones(len(state["light.grid"]), bool)} | state
         return cls(**{field.name: state[f"light.{field.name}"] for field in fields(cls)})
 
     @property
@@ -161,8 +166,15 @@ def fit_light(bar: Bar, signals: Array, x: Array, spots: Array) -> tuple[LightMo
         narrowing=np.array([narrowing], np.float32),
         narrowest=np.array([narrowest], np.float32),
         events=np.array([len(x)]),
+        seen=_seen(grid, x[inside][core]),
     )
     return model, Spectrum.fit(excess, peaks)
+
+
+def _seen(grid: Array, x: Array) -> Array:
+    counts, edges = np.histogram(x, FIT_NODES, (grid[0], grid[-1]))
+    is_lit = counts >= min(SEEN_SHARE * counts.mean(), SEEN_EVENTS)
+    return np.asarray(is_lit[np.digitize(grid, edges[1:-1])])
 
 
 def _fit_brightness(grid: Array, x: Array, brightness: Array) -> tuple[Array, Array, Array]:

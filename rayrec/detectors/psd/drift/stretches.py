@@ -11,6 +11,7 @@ from rayrec.detectors.psd.drift import swaps
 from rayrec.detectors.psd.drift.gains import GainFitter
 from rayrec.detectors.psd.drift.state import Correction, State, Stretch
 from rayrec.detectors.psd.drift.steps import find_steps
+from rayrec.detectors.psd.methods.gaps import GapErrors
 from rayrec.detectors.psd.methods.locator import SOUND_ENOUGH, Locator
 from rayrec.detectors.psd.statistics import centre_and_width, less_mean
 
@@ -20,8 +21,6 @@ CHECK_EVENTS, FIT_EVENTS = 1200, 6000
 DIMMEST = 0.2
 """Events with less than this share of the usual light say too little."""
 PEAK_SIGMAS = 1.5
-MOST_WIDTHS = 2.0
-"""A drift may have carried an event this many of its errors, to where gains matter more than they do at its x."""
 
 
 class DriftFollower:
@@ -29,6 +28,7 @@ class DriftFollower:
         self.locator, self.posterior = locator, locator.posterior
         self.fitter, light = GainFitter(locator.posterior), locator.light
         usual = (light.amplitudes(self.posterior.nodes)[0] ** 2 / light.scale).sum(axis=0)
+        self.gaps = GapErrors(self.posterior)
         self.least_total = np.float32(max(DIMMEST * usual.min(), locator.least_total))
 
     def stretches(self, hits: Hits, true_x: Array | None, pedestals: Array) -> list[Stretch]:
@@ -115,6 +115,10 @@ class DriftFollower:
             if correction.covariance.any() or correction.shift_error:
                 errors = self._shift_errors(state, correction).take(self.posterior.node_of(part.x), mode="clip")
                 np.sqrt(part.sigma**2 + errors**2, out=part.sigma)
+            if self.gaps.is_coarse:
+                is_timed = state.has_times and hits.times is not None
+                errors = np.interp(part.x, self.posterior.nodes, self.gaps.at_nodes(state.faults == 0, is_timed))
+                np.sqrt(part.sigma**2 + errors**2, out=part.sigma)
             if state.status != Status.ok:
                 part.flag(state.status)
             answer.damage += [(events + stretch.rows.start, faults) for events, faults in part.damage]
@@ -122,11 +126,9 @@ class DriftFollower:
 
     def _shift_errors(self, state: State, correction: Correction) -> Array:
         """At each node, the error in mm that the gains' errors give: √(dx/dg · covariance · dx/dg)."""
-        nodes = self.posterior.nodes
-        response = self.posterior.information(nodes, state.faults == 0, state.has_times)[0]
+        response = self.posterior.information(self.posterior.nodes, state.faults == 0, state.has_times)[0]
         errors = np.sqrt(np.maximum(np.einsum("cn,cd,dn->n", response, correction.covariance, response), 0))
-        could_be_from = abs(nodes[:, None] - nodes) <= MOST_WIDTHS * errors
-        return np.asarray(np.hypot((errors * could_be_from).max(axis=1), correction.shift_error), np.float32)
+        return np.asarray(np.hypot(self.posterior.where_placed(errors), correction.shift_error), np.float32)
 
 
 def _with_gaps_filled(measured: list[Stretch], hits: Hits, steps: Array) -> list[Stretch]:

@@ -3,12 +3,16 @@
 import json
 from typing import cast
 
+import numpy as np
+
 from rayrec.core.errors import JobError, suggest
 from rayrec.core.method import Model
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.methods.fitting import method_of
+from rayrec.detectors.psd.methods.gaps import GapErrors
 from rayrec.detectors.psd.methods.lightnet import LightNet
 from rayrec.detectors.psd.methods.paper_networks import PaperNetwork
+from rayrec.detectors.psd.methods.posterior import Posterior
 from rayrec.detectors.psd.plane import Plane, model_of
 from rayrec.detectors.psd.settings import NETWORKS
 from rayrec.networks.names import kind_of
@@ -34,6 +38,9 @@ def onnx_file(model: Model, method: str, bar_name: str | None) -> bytes:
         raise JobError(f"the bar {bar.name} could not be trained, so it has no network")
     graph, state, calibration = Graph(), own.fits[method].state, own.calibration
     x, sigma = cast(LightNet | PaperNetwork, method_of(own, method)).add_to_graph(graph, "signals", state)
+    if (gaps := GapErrors(Posterior(bar, state))).is_coarse:
+        errors = graph.interpolated(x, gaps.posterior.nodes, gaps.at_nodes(np.ones(len(bar.names), bool), False))
+        sigma = graph("Sqrt", graph("Add", graph("Mul", sigma, sigma), graph("Mul", errors, errors)))
     numbers = {"channels": bar.names, "positions_mm": bar.positions, "polarity": calibration.get("polarity", 1)}
     numbers |= {key: calibration[key] for key in ("pedestals", "thresholds", "saturation")}
     numbers["scanned_mm"] = state["light.scanned"].tolist()

@@ -22,6 +22,8 @@ FEWEST_NODES = 48
 MOST_UNSCANNED_NODES = 96
 UNSCANNED_ERROR = 0.1
 """The relative error of each channel's light, where that is extrapolated by over a tenth of the bar."""
+MOST_WIDTHS = 2.0
+"""An error of the model may have carried a hit this many times its size, to where that error is smaller."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,11 @@ class Posterior:
             time_weights = sound[:, None] / (self.timing.variance[0] / means**2 + self.timing.variance[1])
             information += (time_weights * less_mean(time_slopes, time_weights) ** 2).sum(axis=0)
         return weights * light_slopes / information, information
+
+    def where_placed(self, errors: Array) -> Array:
+        """From errors in mm at the nodes where hits were, the largest for hits that are placed at each node."""
+        could_be_from = abs(self.nodes[:, None] - self.nodes) <= MOST_WIDTHS * errors
+        return np.asarray((errors * could_be_from).max(axis=1))
 
     @cached_property
     def near_unscanned(self) -> Array:
