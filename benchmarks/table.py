@@ -59,7 +59,6 @@ def markdown(rows: list[Row], judged: bool = True) -> str:
 
 
 def fill(page: str, name: str, table: str) -> str:
+    """A page that has no place for this table stays as it is."""
     place = re.compile(rf"(<!-- table: {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    if not place.search(page):
-        raise ValueError(f"the page has no `<!-- table: {name} -->` followed by `<!-- end -->`")
     return place.sub(lambda marks: f"{marks[1]}\n{table}\n\n{marks[2]}", page)
