@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -79,6 +79,20 @@ def probe_file(match: Match, source: Input, kind: InputKind, shares_run: bool) -
             "name the event column under `columns`, or tell the runs apart with {run} in the path",
         )
     return found
+
+
+def probe_inputs(document: Document[Any], files: Mapping[str, list[Match]], kinds: Mapping[str, InputKind]) -> None:
+    """For training and evaluation, which need files of every input, and may pair them run by run."""
+    with_runs, without = [], []
+    for name, source in document.settings.inputs.given().items():
+        if not files[name]:
+            raise no_input(name, source)
+        found = probe_first(files[name], source, kinds[name])
+        with_runs += [name] if all(match.run for match in files[name]) else []
+        without += [name] if found and not found.has_run and files[name][0].run is None else []
+    if document.detector.whole_runs and with_runs and without:
+        fix = f"put {{run}} in its path, as for inputs.{with_runs[0]}"
+        raise JobError(f"inputs.{without[0]}: neither its path nor a `run` column says which run a file is of; {fix}")
 
 
 def probe_first(matches: Sequence[Match], source: Input, kind: InputKind) -> Probe | None:

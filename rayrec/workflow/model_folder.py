@@ -19,7 +19,7 @@ from rayrec.core.digest import digest
 from rayrec.core.errors import JobError
 from rayrec.core.method import Fitted, Model
 from rayrec.io.storage.publish import check_format, read_json, write_bytes, write_json
-from rayrec.io.storage.urls import read_bytes, remove, stat
+from rayrec.io.storage.urls import is_local, list_files, read_bytes, remove, stat
 
 FORMAT = "rayrec-model"
 FORMAT_VERSION = 2
@@ -97,7 +97,12 @@ def read_manifest(folder: str) -> Json | None:
 def require_manifest(folder: str) -> Json:
     if manifest := read_manifest(folder):
         return manifest
-    raise JobError(f"{folder}: no model here (model.json is missing); train one first")
+    if folder.endswith("/model.json"):
+        raise JobError(f"{folder}: a model is a folder, so name {folder.removesuffix('/model.json')}")
+    below = list_files(folder, depth=2) if is_local(folder) else {}
+    inner = [name.removesuffix("/model.json") for name in below if name.endswith("/model.json")]
+    advice = f"name one of its folders: {', '.join(sorted(inner)[:5])}" if inner else "train one first"
+    raise JobError(f"{folder}: no model here (model.json is missing); {advice}")
 
 
 def read_model(folder: str, manifest: Json | None = None) -> Model:

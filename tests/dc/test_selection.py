@@ -7,6 +7,7 @@ from rayrec.detectors.dc.inputs import kinds
 from rayrec.detectors.dc.learning.selection import complete_tracks, select
 from rayrec.detectors.dc.simulator import track_table
 from tests.dc import chamber
+from tests.inprocess import submit_in_process
 
 
 def selected(table, kind):
@@ -75,3 +76,10 @@ def test_scaled_wires_are_named(track):
         selected(track_table(track[None] / 112), "tracks")
     with pytest.raises(DataError, match=r"scaled to 0\.\.1"):
         selected(chamber.cluster_table(labelled(track / 112, 1)), "clusters")
+
+
+def test_hits_that_are_given_as_clusters_fail_their_file(demo, lab):
+    inputs = {"clusters": f"{demo}/demo/data/dc/hits/run_0101.parquet"}
+    job = {"task": "reconstruct", "detector": "dc", "inputs": inputs, "model": f"{demo}/demo/models/dc"}
+    [failure] = submit_in_process(lab.job(job | {"output": "out"}))[0].failures
+    assert "run_0101.parquet" in failure and "name the input `hits`" in failure

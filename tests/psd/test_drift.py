@@ -214,3 +214,11 @@ def test_a_steady_run_is_not_corrected_where_a_pattern_fits_either_side_of_a_sen
     daq = bench.flood(20_000)[0]
     found = reconstruct(bench.train(methods=["likelihood"]).model, daq)
     assert [stretch["state"] for stretch in found.tally.stretches] == ["steady"]
+
+
+@pytest.mark.parametrize("pair", [("ch1", "ch2"), ("ch11", "ch12"), ("ch11", "ch13"), ("ch12", "ch13")])
+def test_swapped_neighbours_are_named_although_most_hits_fit(model, flood, pair):
+    (daq, _), (first, second) = flood, pair
+    swapped = with_column(with_column(daq, first, daq[second].to_numpy()), second, daq[first].to_numpy())
+    found = reconstruct(model, swapped)
+    assert not found.ok.any() and np.mean(found.status == "swapped_channels") > 0.95

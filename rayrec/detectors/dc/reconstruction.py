@@ -6,6 +6,7 @@ import pyarrow as pa
 from rayrec.core.arrays import column, run_starts
 from rayrec.core.contract import Tally
 from rayrec.core.cuts import CutFlow, Cuts
+from rayrec.core.errors import DataError
 from rayrec.core.inputs import event_identity
 from rayrec.detectors.dc import output
 from rayrec.detectors.dc.geometry import SECTORS
@@ -15,6 +16,8 @@ from rayrec.detectors.dc.methods.completion import Completer
 from rayrec.detectors.dc.monitoring import examples
 from rayrec.detectors.dc.monitoring.tally import count_closure, count_found, count_maps
 from rayrec.detectors.dc.tracking.finding import Finder
+
+MOST_REPEATED, FEW_EVENTS = 0.9, 20
 
 
 def complete_tracks(completer: Completer, run: int, table: pa.Table) -> tuple[pa.Table, Tally]:
@@ -28,6 +31,8 @@ def complete_tracks(completer: Completer, run: int, table: pa.Table) -> tuple[pa
 
 def find_tracks(finder: Finder, completer: Completer, hits: bool, run: int, table: pa.Table) -> tuple[pa.Table, Tally]:
     clusters = tidy(table, hits)
+    if not hits and np.count_nonzero(clusters.repeated) > max(MOST_REPEATED * len(clusters.events), FEW_EVENTS):
+        raise DataError(f"in nearly every event {REPEATED}; if each row is a hit wire, name the input `hits`")
     found = finder(clusters)
     done = completer(clusters.wire[found.members] * (found.members >= 0))
     index, sector = np.divmod(found.sectors.repeat(found.tracks), SECTORS)

@@ -11,7 +11,7 @@ from rayrec.core.inputs import InputKind
 from rayrec.core.settings import EvaluateSettings
 from rayrec.io.storage.patterns import Match
 from rayrec.report.folder import report_files
-from rayrec.workflow.inputs import check_column_names, find_files, no_input, probe_first
+from rayrec.workflow.inputs import check_column_names, find_files, probe_inputs
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.recipe import changes, recipe_of
 from rayrec.workflow.reconstruct.models import choose_method, manifest_for
@@ -96,10 +96,7 @@ def plan_evaluation(document: Document[EvaluateSettings], upstream: Upstream) ->
         why = f"its inputs are archived, so the report stays{f', although {though}' if though else ''}"
         return replace(plan, status=status_of(document, "stale" if though else "done", why), needs_ray=False)
 
-    for name, source in settings.inputs.given().items():
-        if not files[name]:
-            raise no_input(name, source)
-        probe_first(files[name], source, kinds[name])
+    probe_inputs(document, files, kinds)
     for name, each in entrants.items():
         entrants[name] = replace(each, conditions=detector.conditions(settings, each.manifest["layout"]))
     if any(each.folder in upstream.models for each in entrants.values()):

@@ -12,7 +12,7 @@ from rayrec.core.settings import TrainSettings
 from rayrec.io.storage.patterns import Match
 from rayrec.report.folder import report_files
 from rayrec.workflow.failures import is_due
-from rayrec.workflow.inputs import find_files, no_input, probe_first
+from rayrec.workflow.inputs import find_files, probe_inputs
 from rayrec.workflow.job.load import Document
 from rayrec.workflow.model_folder import read_manifest
 from rayrec.workflow.recipe import changes, recipe_of
@@ -69,10 +69,7 @@ def _compared_with_stored(document: Document[TrainSettings]) -> TrainPlan:
         return _keep(document, manifest, used)
 
     kinds = detector.training_inputs(settings)
-    for name, source in settings.inputs.given().items():
-        if not files[name]:
-            raise no_input(name, source)
-        probe_first(files[name], source, kinds[name])
+    probe_inputs(document, files, kinds)
     conditions = detector.conditions(settings, layout)
     recipe |= _side_files(conditions)
     plan = TrainPlan(status_of(document, "new"), document, recipe, files, conditions)

@@ -19,6 +19,8 @@ NOISE_SIGMAS = 5.0
 BRIGHT_QUANTILE = 0.995
 ONE_SIGMA_QUANTILE = 0.8413
 BEAM_EDGE_QUANTILE = 0.02
+DARKEST_SHARE, FEWEST_DARK = 0.015, 6
+"""The events with least light show what an empty trigger reads, if the run has so many of those."""
 
 
 def survey(settings: BarTrain, conditions: Conditions, run: int, tables: Tables) -> dict[int, Json]:
@@ -58,6 +60,9 @@ def _summarise_light(bar: Bar, daq: pa.Table, signals: Array, pedestals: Json, p
         "lit": np.array(lit.sum()),
         "tops": np.array([_top(polarity * readings_of(daq, name)) for name in bar.names]),
     }
+    if (count := int(DARKEST_SHARE * signals.shape[1])) >= FEWEST_DARK:
+        darkest = signals[:, np.argpartition(signals.sum(axis=0), count)[:count]]
+        summary["dark"] = np.array([centre_and_width(own) for own in darkest]).T
     if lit.any():
         summary["typical"] = np.median(signals[:, lit], axis=1)
         summary["log_ratio"] = np.median(np.log(bar.side_ratio(signals[:, lit])))

@@ -24,6 +24,8 @@ TRACK_SIGMAS = 5.0
 FEWEST_AT_CEILING = 5
 BEAM_RUN_MEDIAN_SIGMAS, BEAM_RUN_BRIGHT_SIGMAS = 3, (1, 25)
 """With a beam run for pedestal, the median signal is below the first, and the brightest are within the second."""
+BASELINE_WIDTHS = 12
+"""Dim hits scatter by more than one part in so many, and a pedestal by less."""
 LIT_SHARE = 0.05
 """A run with under this share of the best run's hits has missed the bar, and says nothing of its typical signals."""
 
@@ -53,7 +55,7 @@ def calibrate(settings: BarTrain, conditions: Conditions, surveys: Sequence[dict
             "placement": placement_of(settings.bar, {}),
             "is_on_platform": settings.run_table is not None,
         }
-    bars, suspicious = dict[str, Json](), []
+    bars, suspicious, baselines = dict[str, Json](), [], []
     for bar in plane.bars:
         polarity = _polarity([summary["bars"][bar.index] for summary in runs.values()])
         own = {
@@ -63,6 +65,11 @@ def calibrate(settings: BarTrain, conditions: Conditions, surveys: Sequence[dict
         }
         bars[bar.name] = _calibrate_bar(settings, plane, bar, own, polarity) | {"x_range": ranges[bar.axis]}
         suspicious.append(_has_beam_for_pedestal(list(own.values()), len(bar.names)))
+        baselines.append(_baseline(list(own.values())))
+    if settings.bar.pedestals is None and all(map(len, baselines)):
+        levels = (f"{name}: {level:.0f}" for name, level in zip(plane.channels[:8], np.hstack(baselines), strict=False))
+        cause = f"triggers without light read about {{{', '.join(levels)}}}, so the pedestals are not subtracted"
+        raise JobError(f"bar.pedestals is missing: {cause}. Give a pedestal run, or a level for each channel")
     if all(suspicious) and not isinstance(pedestals := settings.bar.pedestals, dict | None):
         noise = np.median(bars[plane.bars[0].name]["noise"])
         evidence = f"its readings scatter by {noise:.3g}, and the data are no higher than they are"
@@ -155,6 +162,18 @@ def _has_beam_for_pedestal(runs: list[Arrays], channels: int) -> bool:
     median, bright = np.median(_usual(runs, "median", channels) / noise), np.median(_every(runs, "bright") / noise, 1)
     hits = np.median(_every(runs, "tops")[..., 0] - abs(_every(runs, "level")), axis=1) / np.median(noise)
     return bool(median < BEAM_RUN_MEDIAN_SIGMAS and least < bright.max() < most and hits.max() < 3 * most)
+
+
+def _baseline(runs: list[Arrays]) -> Array:
+    """Each channel's level in the darkest events, if that is sharp, far from 0 and from the hits, and does not follow
+    the beam. Otherwise it is empty."""
+    if not len(dark := _every(runs, "dark")):
+        return np.zeros(0)
+    level, width = np.median(dark, axis=0)
+    is_sharp = (level > BASELINE_WIDTHS * width).all() and (width > 0).all()
+    is_apart = (_usual(runs, "bright", len(level)) - level).sum() > 2 * BASELINE_WIDTHS * width.sum()
+    stays = (np.quantile(abs(dark[:, 0] - level), 0.75, axis=0) < 2 * width).all()
+    return np.asarray(level if is_sharp and is_apart and stays else [])
 
 
 def _ceiling(tops: Array, polarity: int) -> float | None:

@@ -49,6 +49,8 @@ class Compared:
     """None where there are neither."""
     misfit: float
     """The events' median chi2, as a multiple of what it should be."""
+    chi2: Array
+    """As a multiple of an outlier's, and at most 1."""
     shares: Array
     """Each channel's light over what was expected of it."""
     scatter: Array
@@ -116,6 +118,7 @@ class Comparison:
             shifts=shifts,
             shift_weights=shift_weights * is_ordinary if shift_weights.any() else None,
             misfit=misfit,
+            chi2=np.minimum(chi2 / self.outlier_chi2[freedom], 1),
             shares=np.where(sound.sum(axis=1) >= max(FEWEST_EVENTS, len(x) // 2), shares, 1),
             scatter=squares[:, is_ordinary].mean(axis=1),
         )

@@ -1,6 +1,7 @@
 """Cuts a window of one bar's hits into stretches, says what held in each, and reconstructs them accordingly."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -86,11 +87,14 @@ class DriftFollower:
         if fit is None:
             return State(None, np.zeros(channels, np.int8))
         state = State(fit, fit.dead * np.int8(Status.dead_channel))
+        compare = partial(self.fitter.compare, true_x=few_x)
+        if channels >= SOUND_ENOUGH and swaps.has_swapped_pair(self.posterior.bar, compare, few, fit, pedestals):
+            return replace(state, status=Status.swapped_channels)
         if fit.is_steady and fit.fits:
             return state
         # Two signals alone fit as well either way round.
         can_tell = channels >= SOUND_ENOUGH or fit.events.shift_weights is not None
-        other_way = swaps.mirrored(self.posterior.bar, few, pedestals) if can_tell else ()
+        other_way = swaps.exchanged(few, self.posterior.bar.mirror, pedestals) if can_tell else ()
         if any(swaps.explains_better(self.fitter(own, few_x), fit) for own in other_way):
             return replace(state, status=Status.swapped_channels)
         if fit.fits:

@@ -1,4 +1,4 @@
-"""Cables that are swapped left for right.
+"""Cables that are swapped: left for right, or those of two neighbours.
 
 Mirrored, a symmetric bar looks the same but for its sensors' unequal gains. A fit of gains would take those for a
 drift, and give every hit its mirror image's position.
@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from rayrec.core.arrays import Array
-from rayrec.detectors.psd.answer import Hits
+from rayrec.detectors.psd.answer import Hits, Status
 from rayrec.detectors.psd.bar import Bar
 from rayrec.detectors.psd.calibration.light import LightModel
+from rayrec.detectors.psd.drift.comparison import Compared
 from rayrec.detectors.psd.drift.gain_fit import MODEL_ERROR, GainFit
 from rayrec.detectors.psd.drift.steps import difference
 
@@ -19,17 +20,42 @@ SWAP_BY_CHANCE = 0.003
 """A drift of n gains looks like a swap, but for a share r of its unevenness, with a chance of about r to the n − 1."""
 STEADY_BY_CHANCE, USUAL_DEPARTURE = 0.01, 0.25
 """A drift may also land where the mirrored bar looks steady. The chance is the ratio of the two fits' volumes."""
+OUTLIER_SHARE, KEPT_SHARE, PAIR_SIGMAS = 0.015, 0.9, 2.5
+"""Pairs are tried from this share of outliers on. One must place that share of the events, and better by so many σ."""
 CLEAR = 3
 """As a multiple of what just counts as a difference."""
 LEAST_IMBALANCE = 0.02
 """With more nearly equal gains, a beam that moves to its mirror image looks just like a swap."""
 
 
-def mirrored(bar: Bar, hits: Hits, pedestals: Array) -> Iterator[Hits]:
-    """A pedestal stays with its ADC if the cables were swapped, and moves if it was the columns."""
-    times, faults = (None if own is None else own[bar.mirror] for own in (hits.times, hits.faults))
-    for moved in (0, pedestals[bar.mirror] - pedestals):
-        yield Hits(hits.signals[bar.mirror] + moved, times, faults)
+def exchanged(hits: Hits, order: list[int], pedestals: Array) -> Iterator[Hits]:
+    """In that order. A pedestal stays with its ADC if the cables were swapped, and moves if it was the columns."""
+    times, faults = (None if own is None else own[order] for own in (hits.times, hits.faults))
+    for moved in (0, pedestals[order] - pedestals):
+        yield Hits(hits.signals[order] + moved, times, faults)
+
+
+def has_swapped_pair(
+    bar: Bar, compare: Callable[[Hits], Compared | None], hits: Hits, fit: GainFit, pedestals: Array
+) -> bool:
+    """Whether the events fit clearly better with two neighbouring channels exchanged.
+
+    Those see nearly the same light from most of the bar, so their swap shows only as outliers, from hits near them.
+    """
+    chi2 = fit.events.chi2
+    if np.mean(is_outlier := chi2 >= 1) < OUTLIER_SHARE:
+        return False
+    suspects = np.argsort(-np.square(fit.events.residuals[:, is_outlier]).sum(axis=1))[:2]
+    along, hits = np.argsort(bar.positions).tolist(), hits.with_faults(fit.dead * np.int8(Status.dead_channel))
+    neighbours = (pair for apart in (1, 2) for pair in zip(along, along[apart:], strict=False))
+    for pair in (list(pair) for pair in neighbours if set(pair) & set(suspects) and not fit.dead[[*pair]].any()):
+        order, log_gains = np.arange(len(along)), fit.log_gains.copy()
+        order[pair], log_gains[pair] = pair[::-1], log_gains[pair].mean()
+        others = (compare(own.corrected(np.exp(log_gains))) for own in exchanged(hits, order.tolist(), pedestals))
+        for better in (other.chi2 for other in others if other and len(other.x) > KEPT_SHARE * len(chi2)):
+            if chi2.mean() - better.mean() > PAIR_SIGMAS * np.sqrt(chi2.var() / len(chi2) + better.var() / len(better)):
+                return True
+    return False
 
 
 def explains_better(swapped: GainFit | None, direct: GainFit) -> bool:
@@ -55,5 +81,5 @@ def is_swap_between(
     if abs(in_the_middle - in_the_middle[bar.mirror]).max() < LEAST_IMBALANCE:
         return False
     earlier = features(before)
-    is_undone = any(difference(earlier, features(own)) < 1 for own in mirrored(bar, after, pedestals))
+    is_undone = any(difference(earlier, features(own)) < 1 for own in exchanged(after, bar.mirror, pedestals))
     return is_undone and difference(earlier, features(after)) > CLEAR

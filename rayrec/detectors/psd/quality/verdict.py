@@ -25,7 +25,7 @@ MOST_FLAGGED, HOPELESS = 0.3, 0.6
 FEWEST_HITS = 12
 MEASURED = ("steady", "corrected")
 STATES = {
-    "swapped_channels": "the channels look swapped left for right",
+    "swapped_channels": "the channels look swapped: left for right, or two neighbours",
     "uncalibrated": "no change of gains explains the light",
 }
 
