@@ -18,6 +18,7 @@ from rayrec.cli.commands import app
 from rayrec.core.errors import JobError
 from rayrec.detectors.psd.answer import Hits
 from rayrec.detectors.psd.methods.fitting import locator
+from rayrec.detectors.psd.methods.gaps import GapErrors
 from rayrec.detectors.psd.methods.lightnet import _gradients, _loss
 from rayrec.networks.mlp import MLP
 from rayrec.workflow.job.load import load_job
@@ -162,7 +163,8 @@ def assert_is_exported(model, daq, method, path):
     wild = exported.signals(daq)[:200] * np.random.default_rng(0).choice([-0.1, 0.2, 1, 4], (200, 6)).astype("f4")
     ready = locator(read_model(str(model)), method)
     answer = ready.estimate(Hits(np.ascontiguousarray(wild.T)))
-    np.testing.assert_allclose(exported(wild), [answer.x, answer.sigma], rtol=0, atol=0.01)
+    in_gaps = np.interp(answer.x, ready.posterior.nodes, GapErrors(ready.posterior).at_nodes(np.ones(6, bool), False))
+    np.testing.assert_allclose(exported(wild), [answer.x, np.hypot(answer.sigma, in_gaps)], rtol=0, atol=0.01)
     assert [values.shape for values in exported(wild[:1])] == [(1,), (1,)]
 
 
