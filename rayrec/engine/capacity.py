@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
 
 import ray
 
@@ -21,6 +22,13 @@ def slots(cpus: float, gpus: int) -> list[int]:
     """For each node with CPUs, how many tasks of this size it could run at once."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     return [int(min(node["CPU"] / cpus, node.get("GPU", 0) / gpus if gpus else 2**31)) for node in nodes]
+
+
+def start_workers(most: int) -> None:
+    """Has idle CPUs start their workers and import Ray Data, while the driver does the same."""
+    prepare = ray.remote(max_retries=0)(lambda: import_module("ray.data") and None)
+    for _ in range(min(most, int(ray.available_resources().get("CPU", 0)))):
+        prepare.remote()
 
 
 def describe_cluster() -> str:

@@ -17,10 +17,15 @@ R = TypeVar("R")
 class RayEngine:
     def __init__(self, connect: Callable[[], object], private: bool) -> None:
         self._connect, self._private = cache(connect), private
+        self._has_run = False
 
     def run(self, pipeline: Pipeline[U, R], emit: Callable[[Event], None]) -> Iterator[tuple[int, R | Failure]]:
         self._connect()
-        from rayrec.engine.capacity import Need
+        from rayrec.engine.capacity import Need, start_workers
+
+        if not self._has_run:
+            self._has_run = True
+            start_workers(min(len(pipeline.units), pipeline.workers or 2**31))
         from rayrec.engine.data.pipeline import run_pipeline
 
         return run_pipeline(pipeline, Need(1, pipeline.cpus, pipeline.gpus, emit, can_grow=not self._private))

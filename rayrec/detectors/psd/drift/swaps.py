@@ -15,6 +15,7 @@ from rayrec.detectors.psd.calibration.light import LightModel
 from rayrec.detectors.psd.drift.comparison import Compared
 from rayrec.detectors.psd.drift.gain_fit import MODEL_ERROR, GainFit
 from rayrec.detectors.psd.drift.steps import difference
+from rayrec.detectors.psd.statistics import median
 
 SWAP_BY_CHANCE = 0.003
 """A drift of n gains looks like a swap, but for a share r of its unevenness, with a chance of about r to the n − 1."""
@@ -22,6 +23,8 @@ STEADY_BY_CHANCE, USUAL_DEPARTURE = 0.01, 0.25
 """A drift may also land where the mirrored bar looks steady. The chance is the ratio of the two fits' volumes."""
 OUTLIER_SHARE, KEPT_SHARE, PAIR_SIGMAS = 0.015, 0.9, 2.5
 """Pairs are tried from this share of outliers on. One must place that share of the events, and better by so many σ."""
+USUAL_TOTAL = 0.3
+"""Outliers whose ln(total light) is further than this from the usual are pile-up or grazing hits."""
 CLEAR = 3
 """As a multiple of what just counts as a difference."""
 LEAST_IMBALANCE = 0.02
@@ -42,8 +45,9 @@ def has_swapped_pair(
 
     Those see nearly the same light from most of the bar, so their swap shows only as outliers, from hits near them.
     """
-    chi2 = fit.events.chi2
-    if np.mean(is_outlier := chi2 >= 1) < OUTLIER_SHARE:
+    chi2, totals = fit.events.chi2, fit.events.totals
+    is_outlier = (chi2 >= 1) & (abs(totals - median(totals)) < USUAL_TOTAL)
+    if np.count_nonzero(is_outlier) < OUTLIER_SHARE * len(chi2):
         return False
     suspects = np.argsort(-np.square(fit.events.residuals[:, is_outlier]).sum(axis=1))[:2]
     along, hits = np.argsort(bar.positions).tolist(), hits.with_faults(fit.dead * np.int8(Status.dead_channel))
