@@ -42,7 +42,7 @@ def _hits(events: int, columns: tuple[str, ...]) -> pa.Table:
 def count_events(path: str, by_time: bool) -> int:
     keys = {"coincidence": {"time": "time", "window": 1000}} if by_time else {}
     source = Input(path=path, channel="ch", columns=COLUMNS, **keys)
-    return sum(len(batch.table) for batch in read_batches(path, source, BAR, 1))
+    return sum(len(batch.table) for batch in read_batches(path, source, BAR, 1, trusts_order=True))
 
 
 def _file(data: Data, name: str, events: int, columns: tuple[str, ...]) -> Path:

@@ -154,18 +154,23 @@ def in_key_order(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     yield from map(sort_rows, start) if len(start) < 2 else sorted_on_disk(chain(start, rest))
 
 
-def after_the_last(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Gives nothing before all tables are made, so that their maker may still give up. Most then wait on disk."""
+def look_ahead(tables: Iterable[pa.Table]) -> tuple[list[pa.Table], Iterator[pa.Table]]:
+    """As many as may wait in memory, and the rest."""
     rest, start, size = iter(tables), [], 0
     while size <= _MOST_HELD_BYTES and (table := next(rest, None)) is not None:
         start.append(table)
         size += table.nbytes
-    if size <= _MOST_HELD_BYTES:
+    return start, rest
+
+
+def after_the_last(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Gives nothing before all tables are made, so that their maker may still give up. Most then wait on disk."""
+    start, rest = look_ahead(tables)
+    if (more := next(rest, None)) is None:
         yield from start
         return
     with temporary_folder("rayrec-events-") as folder:
-        later = [_unspilled(_spill(chain([more], rest), Path(folder, "0"), None)) for more in islice(rest, 1)]
-        yield from chain(start, *later)
+        yield from chain(start, _unspilled(_spill(chain([more], rest), Path(folder, "0"), None)))
 
 
 def _ascending(tables: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:

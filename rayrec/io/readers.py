@@ -42,12 +42,18 @@ class Probe:
 
 
 def read_batches(
-    url: str, source: Input, kind: InputKind, run: int | None, entries: range | None = None, more: Sequence[str] = ()
+    url: str,
+    source: Input,
+    kind: InputKind,
+    run: int | None,
+    entries: range | None = None,
+    more: Sequence[str] = (),
+    trusts_order: bool = False,
 ) -> Iterator[Batch]:
     """Streams a file as at least one batch, or else one of the ranges that `split_entries` gave.
 
     `run` is the number in its path; without one, the file says, or it is 0. With `coincidence`, the run may have
-    `more` files.
+    `more` files. For `trusts_order`, see `events_by_trigger`.
     """
     if banks := _banks(url, source, kind):
         from rayrec.io.formats.hipo import read_banks
@@ -64,7 +70,7 @@ def read_batches(
         yield from _by_time(Coincidences(partial(open_tables, [url, *more], request), request), kind, run or 0)
         return
     with open_table(url, request) as file:
-        yield from _batches(file, request, kind, run or 0, entries)
+        yield from _batches(file, request, kind, run or 0, entries, trusts_order)
 
 
 def split_entries(url: str, source: Input, kind: InputKind, run: int | None, most: int) -> list[range]:
@@ -163,7 +169,12 @@ def _tables(file: DataFile, columns: dict[str, Column]) -> Iterator[pa.Table]:
 
 
 def _batches(
-    file: DataFile, request: Request, kind: InputKind, run: int, entries: range | None = None
+    file: DataFile,
+    request: Request,
+    kind: InputKind,
+    run: int,
+    entries: range | None = None,
+    trusts_order: bool = False,
 ) -> Iterator[Batch]:
     columns = settled(file, request.find(file))
     tables: Iterable[pa.Table]
@@ -171,7 +182,7 @@ def _batches(
         assert isinstance(file, IndexedFile)
         file = file.within(entries)
     if request.source.channel:
-        tables = _evened(events_by_trigger(file, request, columns), kind)
+        tables = _evened(events_by_trigger(file, request, columns, trusts_order), kind)
     elif kind.window:
         tables = in_windows(typed_tables(file, columns), kind.window)
     elif entries is None:

@@ -28,6 +28,8 @@ class Part:
     entries: range | None = None
     """None for the whole file."""
     share: float = 1.0
+    trusts_order: bool = False
+    """Of its rows of hits. After any failure it must then be read again without."""
 
     @property
     def url(self) -> str:
@@ -42,7 +44,9 @@ class Part:
             probe_file(self.match, self.source, self.kind, shares_run=True)
         more = [file.entry.url for file in self.match.files[1:]]
         try:
-            yield from read_batches(self.url, self.source, self.kind, self.match.run, self.entries, more)
+            yield from read_batches(
+                self.url, self.source, self.kind, self.match.run, self.entries, more, self.trusts_order
+            )
         except InputError as error:
             if error.path in more:  # A failure goes under the name of the run's first file.
                 raise type(error)(self.url, f"its run's file {error}") from error

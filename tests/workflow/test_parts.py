@@ -188,3 +188,20 @@ def test_a_bars_runs_are_selected_apart_without_a_run_in_the_path(demo, lab):
     (lab.folder / "job.yaml").write_text(yaml.safe_dump(job | {"model": "named"}, sort_keys=False))
     submit_in_process(lab.folder / "job.yaml")
     assert read_model(f"{lab.root}/joined").id == read_model(f"{lab.root}/named").id
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_hits_are_streamed_and_their_file_is_read_again_if_one_comes_late(lab, monkeypatch, is_late):
+    monkeypatch.setattr("rayrec.io.grouping._MOST_HELD_BYTES", 100)
+    reading = np.random.default_rng(1).normal(1, 0.1, EVENTS)
+    put_large(lab, run=np.ones(EVENTS, int), reading=reading)
+    rows = np.r_[0:10, 11:EVENTS, 10] if is_late else np.arange(EVENTS)
+    hits = pa.table({"run": np.ones(EVENTS, int), "event": rows, "ch": 0 * rows, "adc": reading[rows]})
+    pq.write_table(hits, lab.folder / "hits.parquet")
+    source = {"path": f"{lab.root}/hits.parquet", "channel": "ch", "columns": {"reading": "adc[0]"}}
+    job, pipelines = lab.reconstruction(inputs={"readings": source}, output=f"{lab.root}/out"), []
+    assert not submit_in_process(lab.job(job), engine=Watched(1, pipelines.append))[0].failures
+    assert pipelines == ["Reconstructing"] * (1 + is_late)
+    submit(lab, InProcessEngine(), "whole")
+    from_hits, from_events = (pq.read_table(lab.folder / name / "run=1").to_pylist() for name in ("out", "whole"))
+    assert from_hits == from_events and len(from_hits) == EVENTS

@@ -1,6 +1,7 @@
 """Events from hits that share a trigger number, or a row."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 import pyarrow as pa
 
@@ -8,7 +9,7 @@ from rayrec.core.errors import InputError, LayoutError
 from rayrec.io.formats.columns import Column
 from rayrec.io.formats.datafile import DataFile
 from rayrec.io.formats.request import Request
-from rayrec.io.grouping import after_the_last, in_key_order, in_order, opens_event
+from rayrec.io.grouping import after_the_last, in_key_order, in_order, look_ahead, opens_event
 from rayrec.io.hits.channels import Hits
 
 
@@ -25,15 +26,26 @@ def check_layout(file: DataFile, request: Request, columns: Mapping[str, Column]
     return are_vectors
 
 
-def events_by_trigger(file: DataFile, request: Request, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
-    """A file in order of run and event is read once. Any other is read again, and sorted."""
-    hits = Hits(request, columns)
+def events_by_trigger(
+    file: DataFile, request: Request, columns: Mapping[str, Column], trusts_order: bool
+) -> Iterator[pa.Table]:
+    """A file in order of run and event is read once. Any other is read again, and sorted.
+
+    The events wait on disk until their order is certain, unless the caller `trusts_order`. It must then discard them
+    after any failure, and read the file again without that trust.
+    """
+    hits, has_given = Hits(request, columns), False
     if check_layout(file, request, columns):
         yield from hits.events_of_vectors(file)
     else:
         try:
-            yield from after_the_last(_ordered(_events(file.url, hits, hits.rows(file))))
+            events = _ordered(_events(file.url, hits, hits.rows(file)))
+            for table in chain(*look_ahead(events)) if trusts_order else after_the_last(events):
+                has_given = True
+                yield table
         except _OutOfOrder:
+            if has_given:
+                raise InputError(file.url, "its hits turned out not to be in the order of their events") from None
             hits = Hits(request, columns)
             yield from _events(file.url, hits, in_key_order(hits.rows(file)))
             if hits.repeats:

@@ -8,7 +8,7 @@ from rayrec.io.storage.publish import process_name
 from rayrec.io.storage.urls import is_local
 from rayrec.workflow.context import Context
 from rayrec.workflow.parts import Part, split_files
-from rayrec.workflow.pipeline import Pipeline
+from rayrec.workflow.pipeline import Failure, Pipeline
 from rayrec.workflow.reconstruct.bookkeeping.publisher import Publisher
 from rayrec.workflow.reconstruct.file_work import FileWork
 from rayrec.workflow.reconstruct.joins import Joins
@@ -28,7 +28,8 @@ def reconstruct_files(
 ) -> Iterator[tuple[FileWork, Outcome]]:
     settings, folder = plan.document.settings, f"{publisher.ledger.folder}/parts"
     source = settings.inputs.given()[plan.kind_name]
-    files = [Part(work.match, source, plan.kind, work.shares_run) for work in to_do]
+    trusts_order = bool(source.channel) and not source.coincidence
+    files = [Part(work.match, source, plan.kind, work.shares_run, trusts_order=trusts_order) for work in to_do]
     cpus = 1 if settings.workers else _cpus_each(len(files), context)
     workers = min(sum(context.engine.slots(cpus, settings.gpus)), settings.workers or 2**31)
     fair_share = sum(file.size for file in files) // max(workers, 1)
@@ -58,20 +59,22 @@ def reconstruct_files(
             )
         )
 
+    again = []
     with joins:
         for unit, outcome in run(units):
-            if unit.part.entries is None and not isinstance(outcome, Results):
-                yield unit.work, outcome
-            else:
+            if unit.part.entries is not None or isinstance(outcome, Results):
                 joins.take(unit, outcome)
-        empty = []
+            elif trusts_order and isinstance(outcome, Failure) and not outcome.storage:
+                again.append(replace(unit, part=replace(unit.part, trusts_order=False)))
+            else:
+                yield unit.work, outcome
         for unit, outcome in joins.finish(context):
             # Only the whole file shows whether it is a fault to have no events, as with a missing bank.
             if isinstance(outcome, Results):
-                empty.append(replace(unit, part=replace(unit.part, entries=None)))
+                again.append(replace(unit, part=replace(unit.part, entries=None, trusts_order=False)))
             else:
                 yield unit.work, outcome
-        yield from ((unit.work, outcome) for unit, outcome in run(empty) if not isinstance(outcome, Results))
+        yield from ((unit.work, outcome) for unit, outcome in run(again) if not isinstance(outcome, Results))
 
 
 def _cpus_each(files: int, context: Context) -> int:
