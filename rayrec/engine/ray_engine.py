@@ -23,12 +23,14 @@ class RayEngine:
         self._connect()
         from rayrec.engine.capacity import Need, start_workers
 
+        need = Need(1, pipeline.cpus, pipeline.gpus, emit, can_grow=not self._private)
         if not self._has_run:
             self._has_run = True
+            need.check(has_started=False)  # Before this job's own workers hold any CPU.
             start_workers(min(len(pipeline.units), pipeline.workers or 2**31))
         from rayrec.engine.data.pipeline import run_pipeline
 
-        return run_pipeline(pipeline, Need(1, pipeline.cpus, pipeline.gpus, emit, can_grow=not self._private))
+        return run_pipeline(pipeline, need)
 
     def train(self, request: TrainingRequest, sample: Sample, emit: Callable[[Event], None]) -> dict[str, Fitted]:
         self._connect()
