@@ -19,7 +19,7 @@ NOISE_SIGMAS = 5.0
 BRIGHT_QUANTILE = 0.995
 ONE_SIGMA_QUANTILE = 0.8413
 BEAM_EDGE_QUANTILE = 0.02
-DARKEST_SHARE, FEWEST_DARK = 0.015, 6
+DARKEST_SHARE, FEWEST_DARK = 0.015, 10
 """The events with least light show what an empty trigger reads, if the run has so many of those."""
 
 

@@ -24,8 +24,8 @@ TRACK_SIGMAS = 5.0
 FEWEST_AT_CEILING = 5
 BEAM_RUN_MEDIAN_SIGMAS, BEAM_RUN_BRIGHT_SIGMAS = 3, (1, 25)
 """With a beam run for pedestal, the median signal is below the first, and the brightest are within the second."""
-BASELINE_WIDTHS = 12
-"""Dim hits scatter by more than one part in so many, and a pedestal by less."""
+BASELINE_WIDTHS = (20, 150)
+"""A pedestal lies over so many of its widths above 0, and below bright hits. The dimmest hits scatter more."""
 LIT_SHARE = 0.05
 """A run with under this share of the best run's hits has missed the bar, and says nothing of its typical signals."""
 
@@ -170,8 +170,8 @@ def _baseline(runs: list[Arrays]) -> Array:
     if not len(dark := _every(runs, "dark")):
         return np.zeros(0)
     level, width = np.median(dark, axis=0)
-    is_sharp = (level > BASELINE_WIDTHS * width).all() and (width > 0).all()
-    is_apart = (_usual(runs, "bright", len(level)) - level).sum() > 2 * BASELINE_WIDTHS * width.sum()
+    is_sharp = (level > BASELINE_WIDTHS[0] * width).all() and (width > 0).all()
+    is_apart = (_usual(runs, "bright", len(level)) - level).sum() > BASELINE_WIDTHS[1] * width.sum()
     stays = (np.quantile(abs(dark[:, 0] - level), 0.75, axis=0) < 2 * width).all()
     return np.asarray(level if is_sharp and is_apart and stays else [])
 
